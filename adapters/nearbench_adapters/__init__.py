@@ -1,0 +1,1 @@
+"""The built-in indexes. nearbench finds them through entry points, like any plug-in."""

@@ -1,0 +1,49 @@
+"""An exact kd-tree: the fastest index in a few dimensions, and slower than a scan in many."""
+
+import numpy as np
+
+from nearbench import Count, Ids, Settings, Vectors
+from nearbench.exact.heap import empty_heaps
+from nearbench.parallel import in_parallel, split
+from nearbench.protocol import METRICS
+from nearbench_adapters.kdtree.build import build_tree
+from nearbench_adapters.kdtree.search import find_homes, new_scratch, search_tree
+
+
+class KDTree:
+    """Exact kd-tree, compiled with numba."""
+
+    metrics = ("euclidean", "manhattan", "chebyshev")
+
+    def __init__(self, leaf_size: Count = 128) -> None:
+        self.leaf_size = leaf_size
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.tree = build_tree(vectors, self.leaf_size, threads)
+        self.metric, self.threads = METRICS.index(metric), threads
+
+    def search(self, queries: Vectors, k: int) -> Ids:
+        count, columns = queries.shape
+        if count > 64:
+            # Queries of one leaf, taken together, find their neighbours' leaves in the cache.
+            homes = np.empty(count, np.int64)
+            chunks = split(count, self.threads, 20_000)
+            in_parallel(lambda part: find_homes(self.tree, queries[part], homes[part]), chunks, self.threads)
+            order = homes.argsort()
+        else:
+            order = np.arange(count)
+        ids = np.empty((count, k), np.int64)
+
+        def search_chunk(chunk: slice) -> None:
+            scratch = new_scratch(self.tree, columns)
+            search_tree(self.metric, self.tree, queries, order[chunk], scratch, *empty_heaps(k), ids)
+
+        # The rows that a query reads grow about twofold with each column.
+        work = count * columns * min(len(self.tree.ids), (k + 100) * 2 ** min(columns // 2, 30))
+        threads = self.threads if work > 500_000 else 1
+        in_parallel(search_chunk, split(count, threads, max(16, 8192 >> min(columns // 3, 9))), threads)
+        return ids
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{}] if dimensions <= 32 else []

@@ -1,0 +1,147 @@
+"""Building the tree.
+
+Each node splits its rows at the median of a small sample, on the column where that sample varies
+most. Rows equal to the split go to each side in turn, so duplicates balance too, and all that holds
+is left <= split <= right. Only row numbers move until a leaf is reached. A leaf's rows are then
+copied column by column to `points[start * columns:]`, so that a SIMD lane belongs to one row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearbench.exact.compile import inlined, kernel
+from nearbench.parallel import in_parallel
+from nearbench.protocol import Array, Unsupported, Vectors
+
+# `child` is the left child, and the right one follows it. A leaf's is 0.
+NODE = np.dtype([("split", "f4"), ("column", "i4"), ("child", "i4"), ("start", "i4"), ("stop", "i4"), ("depth", "i4")])
+# Rows that a leaf scan takes at once. It reads up to this far past a leaf's end.
+LANES = 32
+_MOST_SAMPLED = 63
+
+
+class Tree(NamedTuple):
+    nodes: Array
+    points: Array
+    ids: Array
+    depth: int
+
+
+def build_tree(vectors: Vectors, leaf_size: int, threads: int) -> Tree:
+    rows, columns = vectors.shape
+    if rows >= 2**30:
+        raise Unsupported(f"kdtree takes fewer than 2^30 rows, not {rows}")
+    ids, points = np.arange(rows, dtype=np.int32), np.zeros(rows * columns + LANES, np.float32)
+
+    def grow(root: Array, size: int, fill: bool) -> Array:
+        nodes, done, used = np.zeros(16 + 4 * (root["stop"] - root["start"]) // size, NODE), 0, 1
+        nodes[0] = root
+        spare, sums = np.empty(root["stop"] - root["start"], np.int32), np.empty((2, columns))
+        while True:
+            done, used = _grow(vectors, ids, nodes, done, used, size, spare, sums, np.empty(_MOST_SAMPLED, "f4"))
+            if done == used:
+                break
+            nodes = np.concatenate([nodes, np.zeros_like(nodes)])
+        if fill:
+            _fill_leaves(vectors, ids, nodes[:used], points)
+        return nodes[:used]
+
+    # The top of the tree is cut into branches that fit the cache and can grow on separate threads.
+    whole = np.array((0, 0, 0, 0, rows, 0), NODE)
+    top = grow(whole, max(leaf_size, 20_000, rows * 2 // (threads + 1)), fill=False)
+    tips = np.flatnonzero(top["child"] == 0)
+    branches: dict[int, Array] = {}
+    in_parallel(lambda tip: branches.update({tip: grow(top[tip], leaf_size, fill=True)}), tips.tolist(), threads)
+    pieces = [top]
+    for tip in tips:
+        branch = branches[tip]
+        branch["child"][branch["child"] > 0] += sum(map(len, pieces)) - 1
+        top[tip] = branch[0]
+        pieces.append(branch[1:])
+    nodes = np.concatenate(pieces)
+    return Tree(nodes, points, ids, int(nodes["depth"].max()))
+
+
+@inlined
+def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) -> tuple[int, float]:
+    size = min(len(members), len(sample) if len(members) > 1024 else 15)
+    stride, first = len(members) // size, vectors[members[0]]
+    totals, squares = sums[0], sums[1]
+    for column in range(len(first)):
+        totals[column] = squares[column] = 0.0
+    for slot in range(1, size):
+        vector = vectors[members[slot * stride]]
+        for column in range(len(first)):
+            gap = np.float64(vector[column]) - first[column]
+            totals[column] += gap
+            squares[column] += gap * gap
+    widest, most = 0, -1.0
+    for column in range(len(first)):
+        spread = squares[column] * size - totals[column] * totals[column]
+        if spread > most:
+            widest, most = column, spread
+    for slot in range(size):
+        sample[slot] = vectors[members[slot * stride], widest]
+    # The median by counting: quadratic, but with no branch to mispredict.
+    median = np.float32(-np.inf)
+    for slot in range(size):
+        below = 0
+        for other in range(size):
+            below += sample[other] < sample[slot]
+        median = sample[slot] if (below <= size // 2) & (sample[slot] > median) else median
+    return widest, median
+
+
+@inlined
+def _partition(vectors: Vectors, members: Array, column: int, split: float, spare: Array) -> int:
+    """Stable, so that each pass reads the vectors in the order of memory."""
+    left = right = turn = np.uint64(0)
+    for slot in range(len(members)):
+        row = members[slot]
+        value = vectors[np.uint32(row), np.uint64(column)]
+        goes_left = np.uint64(value < split)
+        if value == split:
+            goes_left, turn = turn, turn ^ np.uint64(1)
+        members[left], spare[right] = row, row
+        left += goes_left
+        right += np.uint64(1) - goes_left
+    tail = members[left:]
+    for slot in range(len(tail)):
+        tail[slot] = spare[slot]
+    return len(members) - len(tail)
+
+
+@kernel
+def _grow(
+    vectors: Vectors, ids: Array, nodes: Array, done: int, used: int, leaf_size: int, spare: Array,
+    sums: Array, sample: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Split nodes `done` onwards until all are leaves or `nodes` is full."""
+    while done < used and used + 2 <= len(nodes):
+        node = nodes[done]
+        done += 1
+        if node.stop - node.start <= leaf_size:
+            continue
+        members = ids[node.start : node.stop]
+        node.column, node.split = _choose_split(vectors, members, sums, sample)
+        middle = node.start + _partition(vectors, members, node.column, node.split, spare)
+        left, right = nodes[used], nodes[used + 1]
+        left.start, left.stop, right.start, right.stop = node.start, middle, middle, node.stop
+        left.depth = right.depth = node.depth + 1
+        node.child = used
+        used += 2
+    return done, used
+
+
+@kernel
+def _fill_leaves(vectors: Vectors, ids: Array, nodes: Array, points: Array) -> None:
+    columns = vectors.shape[1]
+    for number in range(len(nodes)):
+        node = nodes[number]
+        if not node.child:
+            members, leaf = ids[node.start : node.stop], points[node.start * columns :]
+            for slot in range(len(members)):
+                vector = vectors[members[slot]]
+                for column in range(columns):
+                    leaf[np.uint64(column * len(members) + slot)] = vector[column]

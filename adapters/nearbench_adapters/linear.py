@@ -1,0 +1,19 @@
+from nearbench import Ids, Settings, Vectors
+from nearbench.exact.search import ExactScan
+
+
+class Linear:
+    """Exact scan of 8-bit codes, with the few doubtful rows measured in float64."""
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.scan = ExactScan(vectors, metric, threads)
+
+    def search(self, queries: Vectors, k: int) -> Ids:
+        return self.scan.search(queries, k)[0]
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        if dimensions < 48 or rows < 2000 or metric in ("manhattan", "chebyshev"):
+            return [{}]
+        reduced = sorted({max(16, dimensions // share // 8 * 8) for share in (12, 6, 3)})
+        return [{}, {"pca": reduced, "rerank": [k, 2 * k, 4 * k, 10 * k, 30 * k]}]

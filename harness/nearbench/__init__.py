@@ -1,0 +1,63 @@
+"""Measure nearest-neighbour indexes on your own vectors: accuracy, time and memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nearbench.conformance import CHECKS as CHECKS
+    from nearbench.conformance import check as check
+    from nearbench.data.load import load_dataset as load_dataset
+    from nearbench.exact.search import exact_neighbors as exact_neighbors
+    from nearbench.facade import create as create
+    from nearbench.knn.estimators import KNNClassifier as KNNClassifier
+    from nearbench.knn.estimators import KNNRegressor as KNNRegressor
+    from nearbench.knn.study import knn_study as knn_study
+    from nearbench.protocol import Count as Count
+    from nearbench.protocol import Ids as Ids
+    from nearbench.protocol import Index as Index
+    from nearbench.protocol import Settings as Settings
+    from nearbench.protocol import Unsupported as Unsupported
+    from nearbench.protocol import Vectors as Vectors
+    from nearbench.regressions import diff as diff
+    from nearbench.report.comparison import write_report as write_report
+    from nearbench.runner import run as run
+    from nearbench.scores import load_results as load_results
+    from nearbench.truth import write_truth as write_truth
+    from nearbench.tuning.tuner import tune as tune
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` and a worker pay only for what they call.
+_HOMES = {
+    "CHECKS": "conformance",
+    "check": "conformance",
+    "load_dataset": "data.load",
+    "exact_neighbors": "exact.search",
+    "create": "facade",
+    "KNNClassifier": "knn.estimators",
+    "KNNRegressor": "knn.estimators",
+    "knn_study": "knn.study",
+    "Count": "protocol",
+    "Ids": "protocol",
+    "Index": "protocol",
+    "Settings": "protocol",
+    "Unsupported": "protocol",
+    "Vectors": "protocol",
+    "diff": "regressions",
+    "write_report": "report.comparison",
+    "run": "runner",
+    "load_results": "scores",
+    "write_truth": "truth",
+    "tune": "tuning.tuner",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nearbench' has no attribute {name!r}")
+    return getattr(import_module(f"nearbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,133 @@
+"""Checks and conversions of the arrays that cross nearbench's surface. None changes its input."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nearbench.protocol import METRICS, Array, Vectors
+
+# Squares and their sums must stay finite in float64.
+LARGEST_VALUE = 1e150
+SHIFT_INVARIANT = ("euclidean", "manhattan", "chebyshev")
+
+
+def row_blocks(matrix: Array, values: int = 1 << 17) -> Iterator[slice]:
+    """Slices of about `values` cells each, so that temporaries stay in the CPU's cache."""
+    step = max(1, values // max(1, matrix.shape[1]))
+    return (slice(start, start + step) for start in range(0, len(matrix), step))
+
+
+def spaced_sample(matrix: Array, rows: int) -> Array:
+    return matrix[np.linspace(0, len(matrix) - 1, min(rows, len(matrix))).astype(np.intp)]
+
+
+def read_only(array: Array) -> Array:
+    if not array.flags.writeable:
+        return array
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def as_matrix(values: Any, name: str, width: int | None = None) -> Array:
+    """A real, finite 2-D array. With `width`, these are queries, and there may be none."""
+    try:
+        matrix = np.asarray(values)
+        if matrix.dtype == object:
+            matrix = matrix.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a 2-D array of real numbers: {error}") from None
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
+        raise ValueError(
+            f"{name} must be a 2-D array of real numbers, one row for each vector; "
+            f"got shape {matrix.shape} of {matrix.dtype}"
+        )
+    if width is None and matrix.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {matrix.shape}")
+    if width is not None and matrix.shape[1] != width:
+        raise ValueError(f"{name}: the queries have {matrix.shape[1]} columns, but the vectors have {width}")
+    if matrix.dtype.kind == "f":
+        _check_finite(matrix, name)
+    return matrix
+
+
+def _check_finite(matrix: Array, name: str) -> None:
+    for block in row_blocks(matrix):
+        part = matrix[block]
+        usable = np.isfinite(part) if matrix.itemsize <= 4 else np.abs(part) <= LARGEST_VALUE
+        if not usable.all():
+            row, column = np.argwhere(~usable)[0]
+            value = "NaN" if np.isnan(part[row, column]) else part[row, column]
+            raise ValueError(
+                f"{name}: row {block.start + row}, column {column} (counting from 0) is {value}; "
+                f"every value must be finite and within ±{LARGEST_VALUE:g}"
+            )
+
+
+def check_count(value: Any, name: str) -> int:
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+    return int(value)
+
+
+def check_k(k: Any, rows: int) -> int:
+    if check_count(k, "k") > rows:
+        raise ValueError(f"k = {k} is more than the {rows} rows to search; k can be at most {rows}")
+    return int(k)
+
+
+def check_metric(metric: str) -> None:
+    if metric not in METRICS:
+        raise ValueError(f"unknown metric {metric!r}; choose from {', '.join(METRICS)}")
+
+
+def far_from_zero(vectors: Array, metric: str, spreads: float) -> Array | None:
+    """The middle of each column that lies that many spreads from zero, if shifting keeps the metric."""
+    if metric not in SHIFT_INVARIANT:
+        return None
+    # Quartiles that are values of the data: whole numbers stay whole, and outliers have no say.
+    sample = np.sort(spaced_sample(vectors, 255), axis=0).astype(np.float64)
+    low, middle, high = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
+    shift = np.where(np.abs(middle) > spreads * (high - low), middle, 0.0)
+    return shift if shift.any() else None
+
+
+def shift_for(vectors: Array, metric: str) -> Array | None:
+    """What to subtract so that float32 keeps the detail of wider values, such as timestamps."""
+    return None if np.can_cast(vectors.dtype, np.float32) else far_from_zero(vectors, metric, spreads=64)
+
+
+def as_float32(matrix: Array, shift: Array | None, name: str) -> Vectors:
+    """The form that indexes get. No copy is made of an array that has it already."""
+    if shift is None and np.can_cast(matrix.dtype, np.float32):
+        return read_only(np.ascontiguousarray(matrix, dtype=np.float32))
+    narrow = np.empty(matrix.shape, np.float32)
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            for block in row_blocks(matrix):
+                narrow[block] = matrix[block] if shift is None else matrix[block] - shift
+    except FloatingPointError:
+        raise ValueError(f"{name} holds values beyond ±3.4e38, and indexes take float32; scale it") from None
+    return read_only(narrow)
+
+
+def unit_rows(matrix: Array) -> Vectors:
+    """A float32 copy with rows of length 1. A zero row stays zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64))
+    lengths[lengths == 0] = 1
+    return np.divide(matrix, lengths[:, None], out=np.empty(matrix.shape, np.float32))
+
+
+def check_ids(answer: Any, queries: int, k: int, rows: int) -> Array:
+    """An adapter's answer as int64, if it keeps to the protocol."""
+    ids = np.asarray(answer)
+    if ids.shape != (queries, k):
+        raise RuntimeError(f"search must return ids of shape {(queries, k)}, but returned shape {ids.shape}")
+    if ids.dtype.kind not in "iu":
+        raise RuntimeError(f"search must return integer ids, but returned {ids.dtype}")
+    if ids.size and (ids.min() < -1 or ids.max() >= rows):
+        stray = ids.min() if ids.min() < -1 else ids.max()
+        raise RuntimeError(f"search must return ids in the range -1..{rows - 1}, but returned {stray}")
+    return ids.astype(np.int64, copy=False)

@@ -1,0 +1,123 @@
+"""How kernels are compiled and cached, and the few machine instructions that numba lacks."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, event, types
+from numba.extending import intrinsic
+
+from nearbench.cache import cache_folder
+
+# numba notices edits only in a kernel's own file, so the folder is named after all the shared ones.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_CACHE = cache_folder("kernels") / hashlib.sha256(_SOURCES).hexdigest()[:16]
+# Kernels never allocate, and without the runtime they count no references in their hot loops.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_kernels: list[Any] = []
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on first use, into the user's cache."""
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, numba.config.CACHE_DIR or str(_CACHE)
+    try:
+        _kernels.append(numba.njit(cache=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = before
+    return _kernels[-1]
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper for hot loops, where passing arrays would cost more than the work."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+class _Notice(event.Listener):
+    given = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.given and compilation.data["dispatcher"] in _kernels:
+            self.given = True
+            print("nearbench: compiling kernels for this CPU; this happens once", file=sys.stderr)
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any, fastmath: tuple[str, ...] = ()) -> Any:
+    """Emit a call of an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, arguments, fastmath=fastmath)
+
+
+def splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    """Emit a vector with `scalar` in every lane."""
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
+    first = builder.insert_element(blank, scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(cgutils.int32_t, lanes), None))
+
+
+def vector_name(vector: Any) -> str:
+    return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
+
+
+def fold_gap(builder: Any, metric: str, total: Any, left: Any, right: Any) -> Any:
+    """Emit one column's step of a distance, on vectors of floats. Euclidean stays squared."""
+    kind, name = total.type, vector_name(total)
+    if metric == "inner_product":
+        return call(builder, f"llvm.fmuladd.{name}", kind, builder.fneg(left), right, total)
+    gap = builder.fsub(left, right)
+    if metric == "euclidean":
+        return call(builder, f"llvm.fmuladd.{name}", kind, gap, gap, total)
+    gap = call(builder, f"llvm.fabs.{name}", kind, gap)
+    if metric == "manhattan":
+        return builder.fadd(total, gap)
+    return builder.select(builder.fcmp_ordered(">", gap, total), gap, total)
+
+
+# Bounds depend on strict arithmetic, so only these reductions are free to reorder and vectorise.
+@intrinsic
+def add(_: Any, total: Any, term: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.fadd(*values, flags=("reassoc", "nsz"))
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
+def larger(_: Any, left: Any, right: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return call(builder, "llvm.maxnum.f64", ir.DoubleType(), *values, fastmath=("nnan", "nsz"))
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
+        read, keep_close, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_close, data)
+
+    return types.void(types.int64), emit

@@ -1,0 +1,140 @@
+"""Float64 distances between a query and chosen rows: what "exact" means in nearbench."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearbench.arrays import read_only, row_blocks
+from nearbench.exact.compile import add, helper, inlined, kernel, larger, prefetch
+from nearbench.exact.heap import offer, sort_heap
+from nearbench.protocol import METRICS, Array
+
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, COSINE, INNER_PRODUCT = range(len(METRICS))
+_STORED_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
+_NOTHING = [read_only(np.empty((0, 0), dtype)) for dtype in _STORED_TYPES]
+
+
+class Rows(NamedTuple):
+    """A matrix in one of three types, the other two empty, so that each kernel compiles once."""
+
+    singles: Array
+    doubles: Array
+    octets: Array
+
+
+def stored_type(matrix: Array) -> np.dtype:
+    if matrix.dtype in _STORED_TYPES:
+        return matrix.dtype
+    return _STORED_TYPES[0 if np.can_cast(matrix.dtype, np.float32) else 1]
+
+
+def as_rows(matrix: Array) -> Rows:
+    dtype = stored_type(matrix)
+    members = _NOTHING.copy()
+    members[_STORED_TYPES.index(dtype)] = read_only(np.require(matrix, dtype, "CA"))
+    return Rows(*members)
+
+
+def compact(matrix: Array) -> Array:
+    """The same values as uint8 if that loses nothing, as with pixels and SIFT; else the matrix itself."""
+    octets = np.empty(matrix.shape, np.uint8)
+    with np.errstate(invalid="ignore"):
+        for block in row_blocks(matrix):
+            octets[block] = matrix[block]
+            if not np.array_equal(octets[block], matrix[block]):
+                return matrix
+    return octets
+
+
+@inlined
+def row_count(rows: Rows) -> int:
+    return len(rows.singles) + len(rows.doubles) + len(rows.octets)
+
+
+@inlined
+def _copy(source: Array, values: Array) -> None:
+    for column in range(len(source)):
+        values[column] = source[column]
+
+
+@helper
+def load_row(rows: Rows, row: int, metric: int, values: Array) -> None:
+    """Widen a row into `values`; for cosine, to length 1 unless it is zero."""
+    if len(rows.singles):
+        _copy(rows.singles[row], values)
+    elif len(rows.doubles):
+        _copy(rows.doubles[row], values)
+    else:
+        _copy(rows.octets[row], values)
+    if metric == COSINE:
+        squares = 0.0
+        for column in range(len(values)):
+            squares = add(squares, values[column] * values[column])
+        factor = 1 / np.sqrt(squares) if squares else 0.0
+        for column in range(len(values)):
+            values[column] *= factor
+
+
+@inlined
+def _distance(metric: int, query: Array, vector: Array) -> float:
+    total = 0.0
+    if metric == EUCLIDEAN:
+        for column in range(len(query)):
+            gap = query[column] - vector[column]
+            total = add(total, gap * gap)
+        return np.sqrt(total)
+    if metric == MANHATTAN:
+        for column in range(len(query)):
+            total = add(total, abs(query[column] - vector[column]))
+        return total
+    if metric == CHEBYSHEV:
+        for column in range(len(query)):
+            total = larger(total, abs(query[column] - vector[column]))
+        return total
+    squares = 0.0
+    for column in range(len(query)):
+        value = np.float64(vector[column])
+        total = add(total, query[column] * value)
+        squares = add(squares, value * value)
+    if metric == INNER_PRODUCT:
+        return 0.0 - total
+    return max(0.0, 1 - total / np.sqrt(squares)) if squares else 1.0
+
+
+@inlined
+def _measure(metric: int, query: Array, matrix: Array, chosen: Array, distances: Array) -> None:
+    row_bytes, start = matrix.strides[0], np.int64(matrix.ctypes.data)
+    # Chosen rows lie far apart, so keep about 4 kB of them on their way from memory.
+    ahead = 1 + 4096 // max(row_bytes, 256)
+    for slot in range(-ahead, len(chosen)):
+        if slot + ahead < len(chosen):
+            for offset in range(0, min(row_bytes, 4096), 64):
+                prefetch(start + chosen[slot + ahead] * row_bytes + offset)
+        if slot >= 0:
+            distances[slot] = _distance(metric, query, matrix[chosen[slot]]) if chosen[slot] >= 0 else np.inf
+
+
+@helper
+def measure(metric: int, query: Array, rows: Rows, chosen: Array, distances: Array) -> None:
+    """Distances from a query, as `load_row` gives it, to the chosen rows. Row -1 is infinitely far."""
+    if len(rows.singles):
+        _measure(metric, query, rows.singles, chosen, distances)
+    elif len(rows.doubles):
+        _measure(metric, query, rows.doubles, chosen, distances)
+    else:
+        _measure(metric, query, rows.octets, chosen, distances)
+
+
+@kernel
+def measure_candidates(
+    metric: int, rows: Rows, queries: Rows, candidates: Array, measured: Array, values: Array,
+    ids: Array, distances: Array,
+) -> None:  # fmt: skip
+    """Fill `measured`, and sort the best candidates into the heaps unless those have no columns."""
+    for query in range(len(candidates)):
+        load_row(queries, query, metric, values)
+        measure(metric, values, rows, candidates[query], measured[query])
+        if ids.shape[1]:
+            for slot in range(candidates.shape[1]):
+                offer(ids[query], distances[query], candidates[query, slot], measured[query, slot])
+            sort_heap(ids[query], distances[query])

@@ -1,0 +1,89 @@
+"""Packing a block of rows into the panels that the tile reads."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from nearbench.exact.compile import kernel
+from nearbench.exact.distance import Rows, as_rows, load_row, row_count
+from nearbench.exact.quantize import Grid, round_row, row_gates
+from nearbench.exact.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS, PANEL_BYTES
+from nearbench.parallel import in_parallel, split
+from nearbench.protocol import Array
+
+
+class Packing(IntEnum):
+    CODED = 0  # 8-bit codes with bounds: the fast way
+    FLOAT = 1  # float64: for queries whose bounds prune too little
+    NONE = 2  # row by row: for so few queries that packing would not pay
+
+
+class Block(NamedTuple):
+    first_id: int
+    rows: Rows
+    words: Array  # (panels, words in a row, CODED_PANEL_ROWS) int32; two make a float64
+    gates: Array  # (panels, 3, CODED_PANEL_ROWS) float32: scale, reach, floor
+    offsets: Array  # (rows,) float64
+
+
+def words_in_row(columns: int, packing: Packing) -> int:
+    return (-(-columns // 4), columns, 0)[packing]
+
+
+def packed_row_bytes(columns: int, packing: Packing) -> int:
+    return (4 * words_in_row(columns, packing) + 20, 8 * columns, 0)[packing]
+
+
+def _aligned(shape: tuple[int, int, int], dtype: type) -> Array:
+    # A load that straddles two cache lines costs two.
+    size = shape[0] * shape[1] * PANEL_BYTES
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def pack(
+    vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packing, threads: int
+) -> list[Block]:
+    """Pack `vectors`; return the whole block, then the same split in `threads` parts."""
+    count, columns = vectors.shape
+    coded, rows = packing == Packing.CODED, as_rows(vectors)
+    height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
+    panels = -(-count // height)
+    words = _aligned((panels, words_in_row(columns, packing), CODED_PANEL_ROWS), np.int32)
+    gates = _aligned((panels, 3 * coded, CODED_PANEL_ROWS), np.float32)
+    offsets = np.empty(count * coded)
+
+    def part(span: slice) -> Block:
+        inside = slice(span.start * height, span.stop * height)
+        members = Rows(*(member[inside] for member in rows))
+        return Block(first_id + inside.start, members, words[span], gates[span], offsets[inside])
+
+    def fill(block: Block) -> None:
+        _fill(metric, grid, block, np.empty(columns), np.full(4 * words.shape[1], 128, np.uint8))
+
+    parts = [part(span) for span in split(panels, threads, panels)]
+    if packing != Packing.NONE:
+        in_parallel(fill, parts, threads if vectors.size > 100_000 else 1)
+    return [part(slice(0, panels)), *parts]
+
+
+@kernel
+def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) -> None:
+    words, gates, code_words = block.words, block.gates, codes.view(np.int32)
+    doubles = words.view(np.float64)
+    for row in range(row_count(block.rows)):
+        load_row(block.rows, row, metric, values)
+        if len(block.offsets):
+            panel, lane = row // CODED_PANEL_ROWS, row % CODED_PANEL_ROWS
+            scale, offset, error, length = round_row(metric, grid, values, codes)
+            for word in range(len(code_words)):
+                words[panel, word, lane] = code_words[word]
+            reach, floor = row_gates(metric, grid, offset, error, length)
+            gates[panel, 0, lane], gates[panel, 1, lane], gates[panel, 2, lane] = scale, reach, floor
+            block.offsets[row] = offset
+        else:
+            panel, lane = row // FLOAT_PANEL_ROWS, row % FLOAT_PANEL_ROWS
+            for column in range(len(values)):
+                doubles[panel, column, lane] = values[column]

@@ -1,0 +1,163 @@
+"""Rounding rows to 8 bits, and the bounds on a true distance that the rounded rows give.
+
+A row x is kept as `centre + scale * code`, in units of 1 / gain, with the length of its rounding
+error. For every metric, an estimate is `offset_q + offset_x - weight_q * scale_x * sum`, where `sum`
+is the tile's integer result. By the triangle inequality the true distance lies within the two
+errors of it; for inner product, Cauchy-Schwarz gives `reach_q * reach_x`. The errors are measured,
+not assumed, so any grid is correct and a poor one is only slow. Small whole numbers round with no
+error at all, and their bounds meet.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearbench.arrays import spaced_sample, unit_rows
+from nearbench.exact.compile import add, helper, inlined, larger
+from nearbench.exact.distance import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
+from nearbench.protocol import Array
+
+# Wider rows could overflow the tile's 32-bit sums.
+MOST_CODED_COLUMNS = 65_000
+# Covers the rounding of the tile's float32 test: a few operations of 6e-8 each.
+_FLOAT32_SLACK = 2e-6
+# Past this, in grid units, squares could overflow float32, and the row skips the tile's test.
+_LONGEST = 1e12
+
+
+class Grid(NamedTuple):
+    centre: Array
+    centre_length: float
+    gain: float  # a power of two, so that applying it is exact
+    step: float  # shared by all rows, or 0 where each row has its own scale
+    whole: bool
+
+
+def fit_grid(vectors: Array, metric: int) -> Grid:
+    sample = spaced_sample(vectors, 255)
+    sample = (unit_rows(sample) if metric == COSINE else sample).astype(np.float64)
+    low, high = sample.min(), sample.max()
+    whole = metric != COSINE and high - low <= 255 and abs(low) < 1000 and not (sample != sample.round()).any()
+    if whole:
+        gain, step = 2.0 ** np.floor(np.log2(255 / max(high - low, 1))), 1.0
+        middle = low * gain + 128 if low >= 0 else np.ceil((low + high) * gain / 2)
+        centre = np.full(sample.shape[1], middle)
+    else:
+        sample.sort(axis=0)
+        shared = metric in (MANHATTAN, CHEBYSHEV)
+        middle = (sample[0] + sample[-1]) / 2 if shared else sample[len(sample) // 2]
+        extents = np.abs(sample - middle).max(axis=1)
+        extent = max(extents.max() if shared else np.median(extents), 1e-9 * np.abs(middle).max(), 1e-100)
+        gain = 2.0 ** -np.ceil(np.log2(extent))
+        # The margin leaves room for rows that lie beyond the sample.
+        centre, step = middle * gain, float(np.float32(1.2 * extent * gain / 127)) if shared else 0.0
+    return Grid(centre, float(np.sqrt(np.square(centre).sum())), float(gain), step, bool(whole))
+
+
+@helper
+def round_row(metric: int, grid: Grid, values: Array, codes: Array) -> tuple[float, float, float, float]:
+    """Fill `codes` (biased by 128) and return the row's scale, offset, error and length."""
+    centre, gain, scale, columns = grid.centre, grid.gain, grid.step, len(values)
+    if not scale:
+        extent = 1e-8
+        for column in range(columns):
+            extent = larger(extent, abs(values[column] * gain - centre[column]))
+        scale = np.float64(np.float32(min(extent, _LONGEST) / 127))
+    inverse = 1 / scale
+    squares = error = offset = 0.0
+    if metric == MANHATTAN or metric == CHEBYSHEV:  # noqa: SIM109 (numba compiles `in` slowly)
+        widest = 0.0
+        for column in range(columns):
+            code, miss = _round(values[column] * gain, centre[column], scale, inverse)
+            codes[column] = np.int32(code) + 128
+            offset, error, widest = add(offset, code + 128), add(error, abs(miss)), larger(widest, abs(miss))
+        offset, error = (offset * scale, error) if metric == MANHATTAN else (0.0, widest)
+        length = 255.0 * columns * scale + error
+    else:
+        for column in range(columns):
+            code, miss = _round(values[column] * gain, centre[column], scale, inverse)
+            codes[column] = np.int32(code) + 128
+            squares, error = add(squares, code * code), add(error, miss * miss)
+        offset, error = squares * scale * scale, np.sqrt(error)
+        length = np.sqrt(offset) + error
+    if metric == COSINE or metric == INNER_PRODUCT:  # noqa: SIM109
+        along_centre = largest = 0.0
+        for column in range(columns):
+            along_centre = add(along_centre, centre[column] * (values[column] * gain - centre[column]))
+            largest = larger(largest, abs(values[column]))
+        if metric == INNER_PRODUCT:
+            offset = -along_centre
+        elif not largest:
+            error += gain  # a zero row is at sqrt(2) from everything, wherever its codes put it
+    if error or not grid.whole:
+        # Room for float64 rounding here, in the estimate's cancellation and in the true distance.
+        error += 2e-7 * (length + scale) + 4e-16 * columns * grid.centre_length
+    return scale, offset, error, length
+
+
+@inlined
+def _round(value: float, centre: float, scale: float, inverse: float) -> tuple[float, float]:
+    code = np.rint(-larger(-larger((value - centre) * inverse, -128.0), -127.0))
+    return code, value - (centre + scale * code)
+
+
+@inlined
+def _product_terms(grid: Grid, length: float) -> tuple[float, float]:
+    """A row's typical error for each unit of length, and its share of a dot product's rounding."""
+    return 2.0**-12 if grid.whole else 2.0**-7, np.sqrt(1e-15 * len(grid.centre)) * (length + grid.centre_length)
+
+
+@inlined
+def row_gates(metric: int, grid: Grid, offset: float, error: float, length: float) -> tuple[float, float]:
+    """A row's reach and floor in the tile's test."""
+    if metric == INNER_PRODUCT:
+        typical, rounding = _product_terms(grid, length)
+        error = max(error, typical * length) + rounding
+    reach = error * (1 + _FLOAT32_SLACK)
+    floor = offset - abs(offset) * _FLOAT32_SLACK
+    if metric == EUCLIDEAN or metric == COSINE:  # noqa: SIM109
+        floor -= reach * reach
+    return reach, floor if length < _LONGEST and abs(floor) < _LONGEST**2 else np.nan
+
+
+@inlined
+def query_terms(
+    metric: int, grid: Grid, scale: float, offset: float, error: float, length: float
+) -> tuple[float, float, float]:
+    """A query's weight, offset and reach."""
+    if metric == INNER_PRODUCT:
+        typical, rounding = _product_terms(grid, length)
+        reach = length + (error + _FLOAT32_SLACK * length) / typical + rounding
+        return scale, offset - grid.centre_length**2, reach
+    return 2.0 if metric == MANHATTAN else 1.0 if metric == CHEBYSHEV else 2 * scale, offset, error
+
+
+@inlined
+def aim(metric: int, gain: float, terms: Array, limit: float, aims: Array) -> None:
+    """Set the tile's test so that it passes every row whose lower bound may be under `limit`."""
+    weight, offset, reach = terms[0], terms[1], terms[2]
+    if metric == INNER_PRODUCT:
+        pull, allowed = reach, limit * gain * gain
+    elif metric == MANHATTAN or metric == CHEBYSHEV:  # noqa: SIM109
+        pull, allowed = 1.0, limit * gain + reach
+    else:
+        radius = (np.sqrt(2 * limit + 2e-12) if metric == COSINE else limit) * gain + reach
+        pull, allowed = 2 * radius, radius * radius
+    bar = offset - allowed - (abs(offset) + abs(allowed)) * _FLOAT32_SLACK - 1e-20
+    inverse = 1 / weight
+    aims[0], aims[1] = pull * inverse * (1 + _FLOAT32_SLACK), -inverse
+    aims[2] = bar * inverse if abs(bar) + pull + weight < _LONGEST**2 else np.nan
+
+
+@inlined
+def bounds(metric: int, unit: float, estimate: float, query_reach: float, reach: float) -> tuple[float, float]:
+    """The least and the most that the float64 distance can be. `unit` is 1 / gain."""
+    if metric == INNER_PRODUCT:
+        spread = query_reach * reach
+        return (estimate - spread) * unit * unit, (estimate + spread) * unit * unit
+    if metric == EUCLIDEAN or metric == COSINE:  # noqa: SIM109
+        estimate = np.sqrt(max(estimate, 0.0))
+    lower, upper = max(estimate - query_reach - reach, 0.0) * unit, (estimate + query_reach + reach) * unit
+    if metric == COSINE:
+        return lower * lower / 2 - 1e-12, upper * upper / 2 + 1e-12
+    return lower, upper

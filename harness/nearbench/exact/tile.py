@@ -1,0 +1,189 @@
+"""The innermost step: a few queries against one panel of rows, with every sum in a register.
+
+A panel stores its rows word by word: word 0 of each row, then word 1, and so on. A word is four
+8-bit codes or one float64, so a SIMD lane belongs to one row and no sum crosses lanes. The sums are
+tested in their registers too, and the caller gets a bit mask of the rows worth a closer look.
+
+This is the only file that knows the CPU, and `_multiply_add` is its only CPU-specific instruction.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, codegen, types
+from numba.extending import intrinsic
+
+from nearbench.exact.compile import call, fold_gap, splat, vector_name
+
+_configured = numba.config.CPU_FEATURES
+_FEATURES = (codegen.get_host_cpu_features() if _configured is None else _configured).split(",")
+_WIDE = "+avx512bw" in _FEATURES
+_VNNI = ("+avx512vnni" if _WIDE else "+avxvnni") in _FEATURES
+
+# As many sums as leave registers for the operands: 24 of 32, or 8 of 16.
+REGISTER_BYTES, TILE_REGISTERS, TILE_QUERIES = (64, 4, 6) if _WIDE else (32, 2, 4)
+PANEL_BYTES = REGISTER_BYTES * TILE_REGISTERS
+CODED_PANEL_ROWS, FLOAT_PANEL_ROWS = PANEL_BYTES // 4, PANEL_BYTES // 8
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+_LANES = REGISTER_BYTES // 4
+_WORDS, _SINGLES = ir.VectorType(I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
+_OCTETS, _DOUBLES = ir.VectorType(I8, REGISTER_BYTES), ir.VectorType(ir.DoubleType(), _LANES // 2)
+
+
+def _filled(kind: Any, value: int) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    """Add to each lane the dot product of its four unsigned and four signed bytes."""
+    if _VNNI:
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}", _WORDS, total, unsigned, signed)
+    # Products of 16-bit pairs, which LLVM turns into pmaddwd on x86 and smull on ARM.
+    halves, widened = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, 2 * _LANES)
+    eight, left, right = _filled(halves, 8), builder.bitcast(unsigned, halves), builder.bitcast(signed, halves)
+    low = builder.and_(left, _filled(halves, 255)), builder.ashr(builder.shl(right, eight), eight)
+    high = builder.lshr(left, eight), builder.ashr(right, eight)
+    for pair in (low, high):
+        products = builder.mul(*(builder.sext(half, widened) for half in pair))
+        even, odd = (
+            builder.shuffle_vector(products, products, ir.Constant(_WORDS, list(range(first, 2 * _LANES, 2))))
+            for first in (0, 1)
+        )
+        total = builder.add(total, builder.add(even, odd))
+    return total
+
+
+def _bytewise(builder: Any, operation: str, left: Any, right: Any) -> Any:
+    left, right = builder.bitcast(left, _OCTETS), builder.bitcast(right, _OCTETS)
+    return builder.bitcast(call(builder, f"llvm.{operation}.{vector_name(left)}", _OCTETS, left, right), _WORDS)
+
+
+def _add_minima(builder: Any, total: Any, row: Any, query: Any) -> Any:
+    # |a - b| = a + b - 2 min(a, b), which gives manhattan the shape of a dot product.
+    return _multiply_add(builder, total, _bytewise(builder, "umin", row, query), _filled(_WORDS, 0x01010101))
+
+
+def _widest_gaps(builder: Any, total: Any, row: Any, query: Any) -> Any:
+    gaps = builder.or_(_bytewise(builder, "usub.sat", row, query), _bytewise(builder, "usub.sat", query, row))
+    return _bytewise(builder, "umax", total, gaps)
+
+
+def _minus_widest(builder: Any, total: Any) -> Any:
+    for bits in (16, 8):
+        total = _bytewise(builder, "umax", total, builder.lshr(total, _filled(_WORDS, bits)))
+    return builder.neg(builder.and_(total, _filled(_WORDS, 255)))
+
+
+def _fold(metric: str, builder: Any, total: Any, row: Any, query: Any) -> Any:
+    return fold_gap(builder, metric, total, query, row)
+
+
+# By metric number. Cosine works on unit rows.
+_CODED_STEPS = (_multiply_add, _add_minima, _widest_gaps, _multiply_add, _multiply_add)
+_FOLDS = {name: partial(_fold, name) for name in ("euclidean", "manhattan", "chebyshev", "inner_product")}
+_FLOAT_STEPS = (*_FOLDS.values(), _FOLDS["inner_product"])
+_STEPS: tuple[Callable[..., Any], ...] = (*_CODED_STEPS, *_FLOAT_STEPS)
+FLOAT_KINDS = len(_CODED_STEPS)
+
+
+class _Emitter:
+    def __init__(self, builder: Any, panel: Any, gates: Any, words: Any, aims: Any, sums: Any, masks: Any):
+        self.builder, self.panel, self.gates, self.words = builder, panel, gates, words
+        self.aims, self.sums, self.masks = aims, sums, masks
+
+    def _address(self, array: Any, kind: Any, *offsets: Any) -> Any:
+        pointer = self.builder.bitcast(array.data, kind.as_pointer())
+        for offset in offsets:
+            pointer = self.builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
+        return pointer
+
+    def _load(self, array: Any, kind: Any, *offsets: Any) -> Any:
+        return self.builder.load(self._address(array, kind, *offsets), align=4)
+
+    def _accumulate(self, kind: Any, step: Callable[..., Any]) -> list[list[Any]]:
+        builder = self.builder
+        length = builder.extract_value(self.panel.shape, 0)
+        starts = [builder.mul(builder.add(length, I64(1)), I64(query)) for query in range(TILE_QUERIES)]
+
+        def query_word(start: Any, word: Any) -> Any:
+            return splat(builder, self._load(self.words, kind.element, start, word), kind.count)
+
+        # The word after a query's last holds the first value of its sums.
+        totals = [
+            [cgutils.alloca_once_value(builder, query_word(start, length)) for _ in range(TILE_REGISTERS)]
+            for start in starts
+        ]
+        with cgutils.for_range(builder, length) as loop:
+            first = builder.mul(loop.index, I64(TILE_REGISTERS))
+            rows = [self._load(self.panel, kind, first, register) for register in range(TILE_REGISTERS)]
+            for start, slots in zip(starts, totals, strict=True):
+                word = query_word(start, loop.index)
+                for row, slot in zip(rows, slots, strict=True):
+                    builder.store(step(builder, builder.load(slot), row, word), slot)
+        return [[builder.load(slot) for slot in slots] for slots in totals]
+
+    def _coded_test(self, query: int, register: int, total: Any) -> Any:
+        """sum * scale + reach * aim[0] + floor * aim[1] > aim[2]. A NaN lets the row through."""
+        builder = self.builder
+        scale, reach, floor = (
+            self._load(self.gates, _SINGLES, gate * TILE_REGISTERS + register) for gate in range(3)
+        )
+        aim = [splat(builder, self._load(self.aims, ir.FloatType(), 4 * query + n), _LANES) for n in range(3)]
+        key = builder.fmul(floor, aim[1])
+        for left, right in ((reach, aim[0]), (builder.sitofp(total, _SINGLES), scale)):
+            key = call(builder, f"llvm.fmuladd.{vector_name(key)}", _SINGLES, left, right, key)
+        return builder.fcmp_unordered(">", key, aim[2])
+
+    def _float_test(self, query: int, _register: int, total: Any) -> Any:
+        limit = splat(self.builder, self._load(self.aims, ir.DoubleType(), 2 * query), _DOUBLES.count)
+        return self.builder.fcmp_ordered("<", total, limit)
+
+    def emit(self, step: Callable[..., Any]) -> Any:
+        builder = self.builder
+        kind, test = (_WORDS, self._coded_test) if step in _CODED_STEPS else (_DOUBLES, self._float_test)
+        totals = self._accumulate(kind, step)
+        if step is _widest_gaps:
+            totals = [[_minus_widest(builder, total) for total in row] for row in totals]
+        struck = I64(0)
+        for query, row in enumerate(totals):
+            mask = I64(0)
+            for register, total in enumerate(row):
+                bits = builder.bitcast(test(query, register, total), ir.IntType(kind.count))
+                mask = builder.or_(mask, builder.shl(builder.zext(bits, I64), I64(register * kind.count)))
+                builder.store(total, self._address(self.sums, kind, query * TILE_REGISTERS + register), align=4)
+            builder.store(mask, self._address(self.masks, I64, query))
+            any_row = builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64)
+            struck = builder.or_(struck, builder.shl(any_row, I64(query)))
+        return struck
+
+
+@intrinsic
+def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, aims: Any, sums: Any, masks: Any) -> Any:
+    """Write the sums and row masks of TILE_QUERIES queries; return a mask of the queries with a hit.
+
+    `kind` is the metric's number, plus FLOAT_KINDS for a float64 panel.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arrays = [
+            context.make_array(array_type)(context, builder, value)
+            for array_type, value in zip(signature.args[1:], values[1:], strict=True)
+        ]
+        emitter, struck = _Emitter(builder, *arrays), cgutils.alloca_once_value(builder, I64(0))
+        done = builder.append_basic_block()
+        switch = builder.switch(values[0], done)
+        blocks = {step: builder.append_basic_block() for step in dict.fromkeys(_STEPS)}
+        for number, step in enumerate(_STEPS):
+            switch.add_case(I64(number), blocks[step])
+        for step, block in blocks.items():
+            builder.position_at_end(block)
+            builder.store(emitter.emit(step), struck)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(struck)
+
+    return types.int64(types.int64, panel, gates, words, aims, sums, masks), emit

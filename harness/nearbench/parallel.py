@@ -1,0 +1,49 @@
+"""Threads for work that releases the GIL. No pool outlives a call, so forking stays safe."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Task = TypeVar("Task")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def split(count: int, threads: int, most: int, multiple: int = 1) -> list[slice]:
+    """Even slices of about `most` items at most, as many as keeps every thread equally busy."""
+    if count <= multiple:
+        return [slice(0, count)]
+    pieces = threads * -(-count // (threads * most))
+    size = multiple * -(-count // (pieces * multiple))
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def in_parallel(work: Callable[[Task], object], tasks: Sequence[Task], threads: int) -> None:
+    """Call `work` on each task, on the calling thread and up to `threads - 1` others."""
+    helpers = min(threads, len(tasks)) - 1
+    if helpers < 1:
+        for task in tasks:
+            work(task)
+        return
+    waiting = deque(tasks)
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    return
+                work(task)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the other threads stop too
+
+    with ThreadPoolExecutor(helpers) as pool:
+        others = [pool.submit(drain) for _ in range(helpers)]
+        drain()
+    for other in others:
+        other.result()

@@ -1,0 +1,103 @@
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from oracle import AWKWARD, assert_nearest, awkward, distances_to
+
+import nearbench
+from nearbench.exact import search
+from nearbench.protocol import METRICS
+
+# rows, columns, queries, k
+SHAPES = [(1, 3, 5, 1), (70, 1, 9, 70), (333, 7, 2, 5), (900, 33, 13, 10), (9000, 18, 26, 3), (2500, 5, 7, 400)]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_scan_gives_the_float64_answer(kind, metric):
+    for seed, (rows, columns, count, k) in enumerate(SHAPES):
+        for dtype in (np.float32, np.float64):
+            vectors, queries = awkward(kind, rows, columns, count, dtype, seed)
+            assert_nearest(vectors, queries, metric, *nearbench.exact_neighbors(vectors, queries, k, metric, 2))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", ["gaussian", "pixels", "far clusters", "every magnitude"])
+def test_scan_of_queries_unlike_the_rows(kind, metric):
+    vectors, _ = awkward(kind, 3000, 12, 0)
+    queries = np.concatenate([awkward(other, 3, 12, 0, seed=5)[0] for other in AWKWARD])
+    assert_nearest(vectors, queries, metric, *nearbench.exact_neighbors(vectors, queries, 4, metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", ["ties", "duplicates", "far clusters"])
+@pytest.mark.parametrize("count", [1, 5, 40])
+def test_ties_go_to_the_lowest_id_across_blocks_and_threads(kind, metric, count, monkeypatch):
+    monkeypatch.setattr(search, "_BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(search, "_WORTH_A_THREAD", 0)
+    vectors, queries = awkward(kind, 6000, 6, count)
+    ids, distances = nearbench.exact_neighbors(vectors, queries, 12, metric, 3)
+    assert_nearest(vectors, queries, metric, ids, distances)
+    if kind == "duplicates" or (kind == "ties" and metric != "cosine"):
+        expected = [np.argsort(distances_to(vectors, query, metric), kind="stable")[:12] for query in queries]
+        np.testing.assert_array_equal(ids, expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "i8", "u8", "f2", ">f4", "?"])
+def test_any_real_array_in_any_layout(dtype):
+    data = np.random.default_rng(0).integers(-128, 256, (400, 20)).astype(dtype)
+    for vectors in (data, np.asfortranarray(data), data[::-2, ::2]):
+        ids, distances = nearbench.exact_neighbors(vectors, vectors[:9], 4)
+        assert (ids.dtype, distances.dtype) == (np.int64, np.float64)
+        assert_nearest(vectors, vectors[:9], "euclidean", ids, distances)
+
+
+def test_rows_too_wide_for_8_bit_sums():
+    vectors, queries = awkward("pixels", 20, 140_000, 5)
+    assert_nearest(vectors, queries, "euclidean", *nearbench.exact_neighbors(vectors, queries, 3))
+
+
+def test_no_queries():
+    ids, distances = nearbench.exact_neighbors(np.eye(3), np.empty((0, 3)), 2)
+    assert ids.shape == distances.shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([[0.0], [np.nan]], [[0.0]], 1), "vectors: row 1, column 0 .* NaN"),
+        (([[0.0]], [[0.0], [0.0], [np.inf]], 1), "queries: row 2"),
+        (([[1e200]], [[0.0]], 1), "1e\\+150"),
+        (([[0.0]], [[0.0, 1.0]], 1), "2 columns, but the vectors have 1"),
+        (([0.0, 1.0], [[0.0]], 1), "2-D"),
+        (([[1j]], [[0.0]], 1), "real"),
+        (([[0.0]], [[0.0]], 0), "at least 1"),
+        (([[0.0]], [[0.0]], 1, "l2"), "euclidean, manhattan"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        nearbench.exact_neighbors(*arguments)
+
+
+def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_BLOCK_BYTES", 1 << 20)
+    vectors, queries = awkward("gaussian", 100_000, 64, 50)
+    np.save(tmp_path / "base.npy", vectors)
+    nearbench.exact_neighbors(vectors[:99], queries)
+    tracemalloc.start()
+    ids, _ = nearbench.exact_neighbors(np.load(tmp_path / "base.npy", mmap_mode="r"), queries, threads=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < vectors.nbytes / 8
+    assert_nearest(vectors, queries[:3], "euclidean", ids[:3])
+
+
+def test_the_portable_path_passes_the_same_tests():
+    portable = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "test_scan or lowest_id"]
+    done = subprocess.run(command, env=portable, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
