@@ -5,6 +5,8 @@ from nearbench.exact.search import ExactScan
 class Linear:
     """Exact scan of 8-bit codes, with the few doubtful rows measured in float64."""
 
+    exact = True
+
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.scan = ExactScan(vectors, metric, threads)
 

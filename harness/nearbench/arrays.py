@@ -48,22 +48,24 @@ def as_matrix(values: Any, name: str, width: int | None = None) -> Array:
         raise ValueError(f"{name} is empty: its shape is {matrix.shape}")
     if width is not None and matrix.shape[1] != width:
         raise ValueError(f"{name}: the queries have {matrix.shape[1]} columns, but the vectors have {width}")
-    if matrix.dtype.kind == "f":
-        _check_finite(matrix, name)
+    if unusable := first_unusable(matrix):
+        raise ValueError("{}: row {}, column {} (counting from 0) is {}".format(name, *unusable))
     return matrix
 
 
-def _check_finite(matrix: Array, name: str) -> None:
-    for block in row_blocks(matrix):
+def first_unusable(matrix: Array) -> tuple[int, int, str] | None:
+    """The row, column and description of the first value that is not finite or is too large."""
+    for block in row_blocks(matrix) if matrix.dtype.kind == "f" else ():
         part = matrix[block]
-        usable = np.isfinite(part) if matrix.itemsize <= 4 else np.abs(part) <= LARGEST_VALUE
-        if not usable.all():
-            row, column = np.argwhere(~usable)[0]
+        if matrix.itemsize > 4:
+            fine = not part.size or -LARGEST_VALUE <= part.min() <= part.max() <= LARGEST_VALUE
+        else:
+            fine = bool(np.isfinite(part).all())
+        if not fine:
+            row, column = np.argwhere(~(np.abs(part.astype(np.float64)) <= LARGEST_VALUE))[0]
             value = "NaN" if np.isnan(part[row, column]) else part[row, column]
-            raise ValueError(
-                f"{name}: row {block.start + row}, column {column} (counting from 0) is {value}; "
-                f"every value must be finite and within ±{LARGEST_VALUE:g}"
-            )
+            return block.start + int(row), int(column), f"{value}; values must be finite and within ±{LARGEST_VALUE:g}"
+    return None
 
 
 def check_count(value: Any, name: str) -> int:

@@ -34,7 +34,7 @@ class CheckedIndex:
         self.signature = signature_of(adapter, index if isinstance(index, str) else index.__name__)
         params = self.signature.check(params)
         self._pca: int | None = params.pop("pca", None)
-        self._rerank: int = params.pop("rerank", 0)
+        self._rerank: int = params.pop("rerank", None) or 0
         self._defaults = {name: params.pop(name) for name in list(params) if name in self.signature.search}
         self.adapter: Any = adapter(**params)
         self._shape: tuple[int, ...] | None = None

@@ -26,6 +26,7 @@ class Index(Protocol):
 
     Optional members:
         metrics: the metric names that it takes; all five if left out.
+        exact: True if it always finds the true neighbours, so that its recall needs no interval.
         close(): release what the garbage collector cannot.
         memory_bytes(): the size of an index that lives in a server.
         propose(rows, dimensions, metric, k): a static method that returns a list of `Settings`,

@@ -16,10 +16,10 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge
 
-from nearbench.protocol import METRICS, Count, Settings, Unsupported
+from nearbench.protocol import METRICS, Settings, Unsupported
 
 RESERVED = ("name", "datasets", "pca", "rerank")
-_RERANK = Annotated[int, Ge(0)]
+_SIZE_OR_OFF = Annotated[int, Ge(0)] | None
 
 
 @cache
@@ -53,6 +53,8 @@ def load_adapter(name: str) -> type:
             "or name your own as file.py:Class or package.module:Class"
         )
     file = adapter_file(name)
+    if not file and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
         module = _import_file(file.resolve()) if file else importlib.import_module(place)
     except ModuleNotFoundError as error:
@@ -108,7 +110,7 @@ class Signature:
     def check(self, params: Settings, allowed: Iterable[str] | None = None) -> Settings:
         """`params` with plain Python values, or a ValueError that says what is allowed."""
         kinds = {name: _kind(parameter) for name, parameter in (self.build | self.search).items()}
-        kinds |= {"pca": Count | None, "rerank": _RERANK}
+        kinds |= {"pca": _SIZE_OR_OFF, "rerank": _SIZE_OR_OFF}
         names = list(kinds if allowed is None else allowed)
         for name in params:
             if name not in names:

@@ -14,8 +14,9 @@ class KDTree:
     """Exact kd-tree, compiled with numba."""
 
     metrics = ("euclidean", "manhattan", "chebyshev")
+    exact = True
 
-    def __init__(self, leaf_size: Count = 128) -> None:
+    def __init__(self, leaf_size: Count = 256) -> None:
         self.leaf_size = leaf_size
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
@@ -24,10 +25,10 @@ class KDTree:
 
     def search(self, queries: Vectors, k: int) -> Ids:
         count, columns = queries.shape
-        if count > 64:
+        if count > 1:
             # Queries of one leaf, taken together, find their neighbours' leaves in the cache.
             homes = np.empty(count, np.int64)
-            chunks = split(count, self.threads, 20_000)
+            chunks = split(count, self.threads, 20_000, 2048)
             in_parallel(lambda part: find_homes(self.tree, queries[part], homes[part]), chunks, self.threads)
             order = homes.argsort()
         else:

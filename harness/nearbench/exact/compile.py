@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, event, types
 from numba.extending import intrinsic
 
-from nearbench.cache import cache_folder
+from nearbench.cache import COMPILING, cache_folder
 
 # numba notices edits only in a kernel's own file, so the folder is named after all the shared ones.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -47,7 +47,7 @@ class _Notice(event.Listener):
     def on_start(self, compilation: Any) -> None:
         if not self.given and compilation.data["dispatcher"] in _kernels:
             self.given = True
-            print("nearbench: compiling kernels for this CPU; this happens once", file=sys.stderr)
+            print(COMPILING, file=sys.stderr, flush=True)
 
     def on_end(self, compilation: Any) -> None:
         pass

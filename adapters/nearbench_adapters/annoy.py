@@ -1,0 +1,41 @@
+import annoy
+import numpy as np
+
+from nearbench import Count, Ids, Settings, Vectors
+from nearbench.parallel import in_parallel, split
+
+METRICS = {"euclidean": "euclidean", "manhattan": "manhattan", "cosine": "angular", "inner_product": "dot"}
+
+
+class Annoy:
+    """Annoy's forest of random hyperplane trees. `search_k` defaults to k times `trees`."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(self, trees: Count = 10, seed: Count = 1) -> None:
+        self.trees, self.seed = trees, seed
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.index, self.threads = annoy.AnnoyIndex(vectors.shape[1], METRICS[metric]), threads
+        self.index.set_seed(self.seed)
+        # Last row first, so that Annoy allocates once. It reads lists faster than arrays.
+        for row in reversed(range(len(vectors))):
+            self.index.add_item(row, vectors[row].tolist())
+        self.index.build(self.trees, n_jobs=threads)
+
+    def search(self, queries: Vectors, k: int, *, search_k: Count | None = None) -> Ids:
+        ids = np.full((len(queries), k), -1)
+
+        def search_chunk(chunk: slice) -> None:
+            for row in range(chunk.start, chunk.stop):
+                found = self.index.get_nns_by_vector(queries[row].tolist(), k, search_k or -1)
+                ids[row, : len(found)] = found
+
+        # Annoy has no batch call, but it releases the GIL.
+        in_parallel(search_chunk, split(len(queries), self.threads, 64, 8), self.threads)
+        return ids
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        efforts = {min(k * factor, 10 * rows) for factor in (3, 20, 100, 400, 1500, 5000)}
+        return [{"trees": 10, "search_k": sorted(efforts)}]

@@ -1,0 +1,45 @@
+import hnswlib
+import numpy as np
+
+from nearbench import Count, Ids, Settings, Vectors
+
+METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
+
+
+class Hnswlib:
+    """hnswlib's HNSW graph. Builds on more than one thread differ from run to run."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(self, m: Count = 16, ef_construction: Count = 100, seed: int = 0) -> None:
+        self.options = {"M": m, "ef_construction": ef_construction, "random_seed": seed}
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.index = hnswlib.Index(METRICS[metric], vectors.shape[1])
+        self.index.init_index(len(vectors), **self.options)
+        self.index.set_num_threads(threads)
+        self.index.add_items(vectors, np.arange(len(vectors)))
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
+        self.index.set_ef(ef_search)
+        try:
+            return self.index.knn_query(queries, k)[0].astype(np.int64)
+        except RuntimeError:
+            # It refuses the whole batch when one query reaches fewer than k rows.
+            return np.array([self._reachable(query, k) for query in queries])
+
+    def _reachable(self, query: Vectors, k: int) -> Ids:
+        ids, found, refused = np.full(k, -1), 0, k + 1
+        asked = k
+        while asked > found:
+            try:
+                ids[:asked], found = self.index.knn_query(query, asked)[0][0], asked
+            except RuntimeError:
+                refused = asked
+            asked = (found + refused) // 2
+        return ids
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        efforts = {min(k * factor, rows) for factor in (1, 2, 4, 10, 25)}
+        return [{"m": 12, "ef_construction": 50, "ef_search": sorted(efforts)}]

@@ -1,0 +1,48 @@
+import ctypes
+import sys
+from typing import Literal
+
+import numpy as np
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors
+
+if sys.platform == "linux":
+    # usearch exports its own copy of this library, and a FAISS that binds to that copy crashes.
+    ctypes.CDLL("libstdc++.so.6", mode=ctypes.RTLD_GLOBAL)
+
+from usearch.index import Index
+
+METRICS = {"euclidean": "l2sq", "cosine": "cos", "inner_product": "ip"}
+
+
+class Usearch:
+    """USearch's HNSW graph, storing vectors as `dtype`. Builds on more than one thread vary."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(
+        self, dtype: Literal["f32", "f16", "bf16", "i8"] = "f32", m: Count = 16, ef_construction: Count = 128
+    ) -> None:
+        self.options = {"dtype": dtype, "connectivity": m, "expansion_add": ef_construction}
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        if self.options["dtype"] == "i8" and metric != "cosine":
+            raise Unsupported("usearch's i8 storage discards the length of a vector, so it suits cosine only")
+        self.index, self.threads = Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options), threads
+        self.index.add(np.arange(len(vectors)), vectors, threads=threads)
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
+        self.index.expansion_search = ef_search
+        matches = self.index.search(queries, k, threads=min(self.threads, len(queries)))
+        ids = np.full((len(queries), k), -1)
+        if len(queries) == 1:
+            ids[0, : len(matches.keys)] = matches.keys
+        else:
+            np.copyto(ids, matches.keys, casting="unsafe", where=np.arange(k) < matches.counts[:, None])
+        return ids
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        efforts = {min(k * factor, rows) for factor in (1, 2, 4, 10, 25)}
+        dtype = "i8" if metric == "cosine" and dimensions >= 128 else "f32"
+        return [{"dtype": dtype, "m": 12, "ef_construction": 50, "ef_search": sorted(efforts)}]

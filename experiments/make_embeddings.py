@@ -1,0 +1,63 @@
+"""Embed 101,000 sentences with all-MiniLM-L6-v2 into experiments/data/sentences.npy.
+
+The text is what ships with Python and Debian: the standard library's comments and docstrings, then
+/usr/share/doc. Needs `pip install ".[bench]"`; the model comes from huggingface.co.
+"""
+
+import argparse
+import gzip
+import re
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from rich.progress import track
+from tokenizers import Tokenizer
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+SENTENCE = re.compile(r"[A-Z][a-z]*(?:,? [\w'()-]+){4,30}\.(?=\s)")
+
+
+def texts():
+    library = Path(sysconfig.get_path("stdlib"))
+    for path in sorted(library.rglob("*.py")):
+        if "site-packages" not in path.parts:
+            yield path.read_text(errors="ignore")
+    for path in sorted(Path("/usr/share/doc").rglob("*.gz")):
+        if path.is_file():
+            yield gzip.decompress(path.read_bytes()).decode(errors="ignore")
+
+
+def sentences(count):
+    found = {}
+    for text in texts():
+        found.update(dict.fromkeys(SENTENCE.findall(re.sub(r"[\s#*]+", " ", text))))
+        if len(found) >= count:
+            return list(found)[:count]
+    raise SystemExit(f"this machine holds only {len(found)} sentences; pass a smaller --rows")
+
+
+def embed(lines):
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+    model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+    tokens = [np.trim_zeros(np.array(tokenizer.encode(line).ids), "b") for line in lines]
+    lengths = np.array([len(row) for row in tokens])
+    vectors = np.empty((len(lines), 384), np.float32)
+    # Batches of one length need no padding.
+    groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+    for batch in track([part for group in groups for part in np.array_split(group, 1 + len(group) // 64)]):
+        ids = np.stack([tokens[row] for row in batch])
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        vectors[batch] = model.run(None, inputs)[0].mean(axis=1)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=101_000)
+    target = Path(__file__).parent / "data" / "sentences.npy"
+    vectors = embed(sentences(parser.parse_args().rows))
+    target.parent.mkdir(exist_ok=True)
+    np.save(target, vectors)

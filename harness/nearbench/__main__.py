@@ -1,0 +1,3 @@
+from nearbench.cli import main
+
+main()

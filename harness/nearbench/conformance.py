@@ -1,0 +1,194 @@
+"""The promises of the Index protocol, each checked on small seeded data. Built-in adapters get no excuses.
+
+In your own tests:
+
+    @pytest.mark.parametrize("promise", nearbench.CHECKS)
+    def test_my_index(promise):
+        nearbench.check(MyIndex, promise)
+"""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nearbench.arrays import read_only
+from nearbench.facade import CheckedIndex
+from nearbench.protocol import METRICS, Array, Settings, Unsupported
+from nearbench.truth import plain_distances
+from nearbench.voting import counted
+
+_K = 10
+
+
+class _Subject(ExitStack):
+    """The adapter under test, its data, and the indexes to close afterwards."""
+
+    def __init__(self, index: str | type, params: Settings) -> None:
+        super().__init__()
+        self.new = lambda: self.enter_context(CheckedIndex(index, params))
+        self.signature = self.new().signature
+        # Uneven lengths and heavy tails, so that every metric has its own neighbours.
+        random = np.random.default_rng(0)
+        data = random.laplace(size=(1250, 16)) * random.uniform(0.5, 2, (1250, 1)) + 0.3
+        self.vectors, self.queries = (read_only(part.astype(np.float32)) for part in (data[:1200], data[1200:]))
+
+    def built(self, vectors: Array, metric: str) -> CheckedIndex:
+        index = self.new()
+        index.build_prepared(vectors, metric, 1)
+        return index
+
+    def by_metric(self) -> Iterator[tuple[str, CheckedIndex]]:
+        """Settings may rule out some of the metrics that the class declares, but not all."""
+        declined = []
+        for metric in self.signature.metrics:
+            try:
+                yield metric, self.built(self.vectors, metric)
+            except Unsupported as reason:
+                declined.append(reason)
+        if len(declined) == len(self.signature.metrics):
+            raise declined[0]
+
+    def any_built(self) -> tuple[str, CheckedIndex]:
+        return next(self.by_metric())
+
+    def answers(self) -> Iterator[tuple[Array, int, int]]:
+        """(answer, queries, k) for a batch, for single queries, and for more neighbours than most indexes find."""
+        search = self.any_built()[1].searcher()
+        for count, k in ((50, _K), (1, _K), (1, 1), (7, 1), (3, len(self.vectors))):
+            yield np.asarray(search(self.queries[:count], k)), count, k
+
+
+def _expect(holds: Any, expected: str, got: Any) -> None:
+    if not holds:
+        raise AssertionError(f"expected {expected}, but got {got}")
+
+
+def _shape(subject: _Subject) -> None:
+    for ids, count, k in subject.answers():
+        _expect(ids.shape == (count, k), f"ids of shape {(count, k)}", ids.shape)
+
+
+def _integer_ids(subject: _Subject) -> None:
+    for ids, _, _ in subject.answers():
+        _expect(ids.dtype.kind in "iu", "ids of an integer type", ids.dtype)
+
+
+def _id_range(subject: _Subject) -> None:
+    last = len(subject.vectors) - 1
+    for ids, _, _ in subject.answers():
+        _expect(ids.min() >= -1 and ids.max() <= last, f"ids in the range -1 to {last}", f"{ids.min()} to {ids.max()}")
+
+
+def _nearest_first(subject: _Subject) -> None:
+    for metric, index in subject.by_metric():
+        ids, every = index.search(subject.queries, _K), plain_distances(subject.vectors, subject.queries, metric)
+        distances = np.where(ids >= 0, np.take_along_axis(every, ids, axis=1), np.nan)
+        # Storage in 8 or 16 bits may swap rows that are almost equally near.
+        swapped = (np.diff(distances, axis=1) < -0.05 * every.std(axis=1, keepdims=True)).any(axis=1)
+        _expect(not swapped.any(), f"rising {metric} distances", distances[swapped.argmax()].round(2).tolist())
+
+
+def _no_repeats(subject: _Subject) -> None:
+    for ids, _, k in subject.answers():
+        repeats = ids[(ids >= 0) & ~counted(ids)]
+        _expect(not len(repeats), f"each id at most once in an answer at k = {k}", f"repeats of {repeats[:3].tolist()}")
+
+
+def _padding(subject: _Subject) -> None:
+    for ids, _, k in subject.answers():
+        for row in ids:
+            found = int((row != -1).sum())
+            _expect((row[found:] == -1).all(), f"-1 only after the last neighbour at k = {k}", f"-1 in place {np.argmax(row == -1)} of {found} found")
+            _expect(found < 2 or row[found - 1] != row[found - 2], "a short answer padded with -1", f"padding with {row[found - 1]}")
+
+
+def _metrics(subject: _Subject) -> None:
+    ranks = {metric: plain_distances(subject.vectors, subject.queries, metric).argsort().argsort() for metric in METRICS}
+    for metric, index in subject.by_metric():
+        ids = index.search(subject.queries, _K)
+        recalls = {name: ((np.take_along_axis(rank, ids, axis=1) < _K) & (ids >= 0)).mean() for name, rank in ranks.items()}
+        best = max(recalls, key=lambda name: recalls[name])
+        got = f"recall {recalls[metric]:.2f} by {metric}" + f" and {recalls[best]:.2f} by {best}" * (best != metric)
+        _expect(recalls[metric] >= max(recalls[best], 0.04), f"neighbours by {metric}", got)
+
+
+def _input_unchanged(subject: _Subject) -> None:
+    for metric, _ in subject.by_metric():
+        vectors, queries = subject.vectors.copy(), subject.queries.copy()
+        subject.built(vectors, metric).searcher()(queries, _K)
+        for name, given, original in (("vectors", vectors, subject.vectors), ("queries", queries, subject.queries)):
+            _expect(np.array_equal(given, original), f"the {name} as they were given", f"changed values under {metric}")
+
+
+def _read_only_input(subject: _Subject) -> None:
+    file = subject.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    np.concatenate([subject.vectors, subject.queries]).tofile(file)
+    mapped = np.asarray(np.memmap(file, np.float32, "r")).reshape(-1, subject.vectors.shape[1])
+    for metric in subject.signature.metrics:
+        try:
+            subject.built(mapped[: len(subject.vectors)], metric).searcher()(mapped[len(subject.vectors) :], _K)
+        except Unsupported:
+            continue
+        except (ValueError, TypeError) as error:
+            _expect(False, f"a read-only memory map to work under {metric}", f"{type(error).__name__}: {error}")
+
+
+def _single_equals_batch(subject: _Subject) -> None:
+    index = subject.any_built()[1]
+    for query, together in zip(subject.queries, index.search(subject.queries, _K).copy(), strict=True):
+        alone = index.search(query[None], _K)[0]
+        _expect(np.array_equal(alone, together), f"{together.tolist()} as in the batch", f"{alone.tolist()} alone")
+
+
+def _params_do_not_stick(subject: _Subject) -> None:
+    index = subject.any_built()[1]
+    usual = index.search(subject.queries, _K).copy()
+    for name, parameter in subject.signature.search.items():
+        literals = [value for value in getattr(parameter.annotation, "__args__", ()) if isinstance(value, str)]
+        for value in (1, 500, 0.1, 0.9, True, False, *literals):
+            with suppress(Exception):  # a value that this parameter does not take
+                index.search(subject.queries, _K, **{name: value})
+            changed = int((index.search(subject.queries, _K) != usual).any(axis=1).sum())
+            _expect(not changed, f"the default answers again after a call with {name}={value}", f"{changed} others")
+
+
+def _threads(subject: _Subject) -> None:
+    metric = subject.any_built()[0]
+    vectors = read_only(np.random.default_rng(1).standard_normal((6000, 32), np.float32))
+    # As in a run, BLAS and OpenMP are limited from outside. What the adapter starts is its own affair.
+    with threadpool_limits(1):
+        index = subject.built(vectors, metric)
+        steps = {"build": lambda: subject.built(vectors, metric).close(), "search": lambda: index.search(vectors[:300], _K)}
+        for name, step in steps.items():
+            cpu, began = time.process_time(), time.perf_counter()
+            while time.perf_counter() < began + 0.25:
+                step()
+            cores = (time.process_time() - cpu) / (time.perf_counter() - began)
+            _expect(cores < 1.25, f"one core in {name} with threads = 1", f"{cores:.1f} cores")
+
+
+_PROMISES: dict[str, Callable[[_Subject], None]] = {
+    promise.__name__[1:]: promise
+    for promise in (
+        _shape, _integer_ids, _id_range, _nearest_first, _no_repeats, _padding, _metrics, _input_unchanged,
+        _read_only_input, _single_equals_batch, _params_do_not_stick, _threads,
+    )
+}  # fmt: skip
+CHECKS = tuple(_PROMISES)
+
+
+def check(index: str | type, promise: str | None = None, /, **params: Any) -> None:
+    """Raise AssertionError if the adapter, made with `params`, breaks `promise`; by default, any of CHECKS."""
+    if promise is not None and promise not in _PROMISES:
+        raise ValueError(f"unknown check {promise!r}; choose from {', '.join(CHECKS)}")
+    for name in [promise] if promise else CHECKS:
+        with _Subject(index, params) as subject:
+            try:
+                _PROMISES[name](subject)
+            except AssertionError as error:
+                raise AssertionError(f"{name}: {error}") from None

@@ -1,0 +1,72 @@
+"""What every reader returns, and what it is asked for."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nearbench.protocol import Array
+
+
+@dataclass
+class Dataset:
+    """Values as stored. A reader may leave `queries` out; `load_dataset` never does."""
+
+    vectors: Array
+    queries: Array = None  # type: ignore[assignment]
+    labels: Array | None = None
+    query_labels: Array | None = None
+    name: str = ""
+    metric: str | None = None  # the file's own, if it names one
+    neighbors: Array | None = None  # the file's own truth, which is only ever compared with ours
+    image_shape: tuple[int, int] | None = None
+    label: str | None = None
+    columns: list[str] | None = None  # for a table with a header, the names of the columns used
+    left_out: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def summary(self) -> str:
+        rows, dimensions = self.vectors.shape
+        parts = [f"{rows:,} rows and {len(self.queries):,} queries of {dimensions:,} dimensions"]
+        parts.append(f"label: {self.label}" if self.labels is not None else "no label")
+        if self.left_out:
+            parts.append(f"left out: {listed(self.left_out)}")
+        return f"{self.name}: {'; '.join(parts + self.notes)}"
+
+
+@dataclass(frozen=True)
+class Request:
+    label: str | None = None
+    columns: tuple[str, ...] | None = None
+    base: Dataset | None = None  # set when the file holds the queries for this dataset
+
+
+def listed(names: list[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def guess_task(labels: Array) -> str:
+    """Fractions, or far more values than classes could be, are a quantity to regress on."""
+    if labels.dtype.kind not in "fiu":
+        return "classification"
+    values = np.unique(labels)
+    quantity = (values != values.round()).any() or len(values) > max(20, 2 * len(labels) ** 0.5)
+    return "regression" if quantity else "classification"
+
+
+def encode_labels(data: Dataset, task: str | None) -> tuple[str, Array | None, Array, Array | None]:
+    """(task, classes, base targets, query targets). Classes become their rank; a quantity has no classes."""
+    assert data.labels is not None
+    both = data.labels
+    if data.query_labels is not None:
+        if (data.labels.dtype.kind in "fiub") != (data.query_labels.dtype.kind in "fiub"):
+            raise ValueError(f"{data.name}: one of the rows and the queries has numbers as labels, the other text")
+        both = np.concatenate([data.labels, data.query_labels])
+    task, classes = task or guess_task(data.labels), None
+    if task == "classification":
+        classes, targets = np.unique(both, return_inverse=True)
+    elif both.dtype.kind in "fiub":
+        targets = both.astype(np.float64)
+    else:
+        raise ValueError(f'{data.name}: regression needs numbers, but "{data.label}" holds text')
+    rows = len(data.labels)
+    return task, classes, targets[:rows], None if data.query_labels is None else targets[rows:]

@@ -1,0 +1,91 @@
+"""CSV and TSV, plain or gzipped."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from nearbench.data.cells import decimal_mark
+from nearbench.data.dataset import Dataset, Request
+from nearbench.data.files import is_gzipped, open_text
+from nearbench.data.header import HEAD_ROWS, find_header
+from nearbench.data.table import Table, read_table
+
+# Commas come late: with decimal commas, they are as regular as the real separator.
+_SEPARATORS = ["\t", ";", ",", "|", " "]
+
+
+def _separator(lines: list[str]) -> str:
+    bare = [re.sub(r'"[^"]*"|\[[^\]]*\]', "x", line).strip(" \r\n") for line in lines if line.strip()]
+    body = bare[len(bare) // 2 :]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = _SEPARATORS
+    try:
+        return sniffer.sniff("\n".join(line.replace("'", "") for line in body[-10:]), "".join(_SEPARATORS[:-1])).delimiter
+    except csv.Error:  # a ragged row, one column, or spaces
+        return next((mark for mark in _SEPARATORS if 2 * sum(mark in line for line in body) > len(body)), ",")
+
+
+def _records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record with the number of lines before it."""
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
+    with open_text(path, newline="") as file:
+        reader, before = csv.reader(file, delimiter=separator), 0
+        for record in reader:
+            yield before, [cell.strip() for cell in record]
+            before = reader.line_num
+
+
+def read_delimited(path: Path, request: Request) -> Dataset:
+    with open_text(path) as file:
+        lines = list(islice(file, HEAD_ROWS))
+    separator = _separator(lines)
+    head = list(islice(_records(path, separator), HEAD_ROWS))
+    rows = [record for _, record in head]
+    if not any(map(any, rows)):
+        raise ValueError(f"{path} has no data rows")
+    first, has_header = find_header(rows, request.label or (request.base and request.base.label))
+    start = first + has_header
+    if not any(map(any, rows[start:])):
+        raise ValueError(f"{path} has no data rows")
+    width = len(rows[first]) if has_header else Counter(map(len, filter(any, rows[start:]))).most_common(1)[0][0]
+    mark = decimal_mark(cell for row in rows[start:] for cell in row[:40])
+
+    def data_records() -> Iterator[tuple[int, list[str]]]:
+        return ((before + 1, record) for before, record in islice(_records(path, separator), start, None))
+
+    def locate(row: int) -> str:
+        return f"line {next(islice((n for n, record in data_records() if len(record) == width), row, None))}"
+
+    def skip_if_blank(row: Any) -> str:
+        return "error" if row.text.strip(separator + ' \t"') else "skip"
+
+    names = [str(number) for number in range(width)]
+    # Arrow cannot join a row across more than two of its blocks.
+    block_bytes = max(4 << 20, 200 * max(map(len, lines)))
+    try:
+        with pa.input_stream(path, compression="gzip" if is_gzipped(path) else None) as stream:
+            table = pyarrow.csv.read_csv(
+                stream,
+                pyarrow.csv.ReadOptions(column_names=names, skip_rows=head[start][0], block_size=block_bytes),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
+                pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True, decimal_point=mark or "."),
+            )
+    except pa.ArrowInvalid:
+        for line, record in data_records():
+            if any(record) and len(record) != width:
+                hint = "; a [vector] needs quotes around it" if any(c.startswith("[") for c in record) else ""
+                raise ValueError(
+                    f"{path}: line {line} has {len(record)} columns, and the "
+                    f"{'header has' if has_header else 'others have'} {width}{hint}"
+                ) from None
+        raise
+    # Arrow gives bytes for what is not UTF-8, and the cast refuses them.
+    columns = [column.cast(pa.string()) if pa.types.is_binary(column.type) else column for column in table.columns]
+    return read_table(Table(columns, rows[first] if has_header else None, str(path), locate, mark), request)

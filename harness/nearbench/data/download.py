@@ -1,0 +1,60 @@
+"""Datasets that are downloaded by name, once, into the user's cache."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from nearbench.cache import cache_folder
+from nearbench.data.binary import MNIST_FILES
+
+_FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
+FASHION_MD5 = (
+    "8d4fb7e6c68d591d4c3dfef9ec88bf0d", "bef4ecab320f06d8554ea6380940ec79",
+    "25c81989df183df01b3e8a0aad5dffbe", "bb300cfdad3c16e7a12a480ee83cd310",
+)  # fmt: skip
+_ANN_BENCHMARKS = "https://ann-benchmarks.com"
+DOWNLOADS = (
+    "fashion-mnist", "sift-128-euclidean", "gist-960-euclidean", "glove-25-angular", "glove-50-angular",
+    "glove-100-angular", "glove-200-angular", "nytimes-256-angular", "deep-image-96-angular",
+)  # fmt: skip
+
+
+def fetch(name: str) -> Path:
+    """The file or folder of a dataset in DOWNLOADS."""
+    if name == "fashion-mnist":
+        folder = cache_folder(f"datasets/{name}")
+        for file, md5 in zip(MNIST_FILES, FASHION_MD5, strict=True):
+            _fetch_file(_FASHION, folder / f"{file}.gz", f"md5:{md5}")
+        return folder
+    return _fetch_file(_ANN_BENCHMARKS, cache_folder("datasets") / f"{name}.hdf5", None)
+
+
+def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
+    if path.exists():
+        return path
+    import pooch
+    import requests
+
+    from nearbench import __version__
+    from nearbench.data.hdf5 import read_hdf5
+    from nearbench.progress import Progress
+
+    url = f"{os.environ.get('NEARBENCH_MIRROR', site).rstrip('/')}/{path.name}"
+
+    def download(url: str, target: str, _: Any) -> None:
+        with requests.get(url, headers={"User-Agent": f"nearbench/{__version__}"}, stream=True, timeout=20) as reply:
+            reply.raise_for_status()
+            with Progress(int(reply.headers.get("Content-Length", 0))) as progress, Path(target).open("wb") as file:
+                progress.begin(f"downloading {path.name}")
+                for piece in reply.iter_content(1 << 20):
+                    progress.advance(file.write(piece))
+        if checksum is None:
+            read_hdf5(Path(target))  # none is published, but HDF5 notices a cut or an error page
+
+    pooch.get_logger().setLevel("ERROR")
+    try:
+        pooch.retrieve(url, checksum, fname=path.name, path=path.parent, downloader=download)
+    except (OSError, ValueError) as error:
+        reason = "there is no connection" if isinstance(error, requests.ConnectionError) else error
+        raise ValueError(f"cannot download {url}: {reason}. Fetch it elsewhere and save it as {path}") from None
+    return path

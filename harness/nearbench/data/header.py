@@ -1,0 +1,44 @@
+"""Finding where the data starts in the first rows of a sheet or a text file."""
+
+from nearbench.data.cells import looks_numeric
+from nearbench.data.table import LABEL_NAMES, name_key
+
+HEAD_ROWS = 60
+
+
+def find_header(rows: list[list[str]], label: str | None) -> tuple[int, bool]:
+    """The position of the first row that belongs to the table, and whether it is a header.
+
+    Titles and export details come before it. A row that could be data is never passed over.
+    """
+    filled = [row for row in rows if any(row)]
+    body = filled[len(filled) // 2 :]
+    width = max(map(len, body), default=0)
+    numeric = [c for c in range(width) if 2 * sum(c < len(r) and looks_numeric(r[c]) for r in body) > len(body)]
+    typical = sorted(sum(map(bool, row)) for row in body)[len(body) // 2] if body else 0
+    for position, row in enumerate(rows):
+        texts = [cell for cell in row if cell]
+        if not texts:
+            continue
+        above_numbers = [row[column] if column < len(row) else "" for column in numeric]
+        if not any(map(looks_numeric, above_numbers)):
+            # One name may be missing: pandas and R leave the row numbers without one.
+            if len(texts) >= typical - (typical > 2 or not row[0]):
+                return position, True
+        elif _names_columns(row, above_numbers, body, numeric, label):
+            return position, True
+        elif 2 * len(texts) > typical or all(map(looks_numeric, texts)):
+            if looks_numeric(texts[0]) or len(texts) > 2 or len(texts) >= typical:
+                return position, False
+    return 0, True
+
+
+def _names_columns(row: list[str], cells: list[str], body: list[list[str]], numeric: list[int], label: str | None) -> bool:
+    """Whether a first row with numbers in it is a header all the same, as in `0,1,2,label`."""
+    names = {*LABEL_NAMES, "id"} | ({name_key(label)} if label and not looks_numeric(label) else set())
+    if any(name_key(cell) in names and all(cell not in other for other in body if other is not row) for cell in row):
+        return True
+    numbers = [cell for cell in cells if looks_numeric(cell)]
+    fractions = any(not r[c].lstrip("-").isdigit() for r in body for c in numeric if c < len(r))
+    counting = numbers == list(map(str, range(len(numbers))))
+    return counting and len(numbers) > 1 and (fractions or not row[0] or len(numbers) > 4)

@@ -1,0 +1,1 @@
+"""The kNN study and the scikit-learn estimators."""

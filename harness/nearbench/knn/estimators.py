@@ -1,0 +1,98 @@
+"""scikit-learn estimators on any index."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nearbench.arrays import as_matrix, check_count, check_metric
+from nearbench.knn.neighbors import Neighbors
+from nearbench.parallel import available_cores
+from nearbench.protocol import Array, Settings
+from nearbench.voting import NO_VOTE, check_weights, neighbor_weights, predict, tallies
+
+
+class _KNN(BaseEstimator):
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: str = "uniform",
+        metric: str = "euclidean",
+        index: str | type = "linear",
+        index_params: Settings | None = None,
+        pca: int | None = None,
+        rerank: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.n_neighbors, self.weights, self.metric, self.threads = n_neighbors, weights, metric, threads
+        self.index, self.index_params, self.pca, self.rerank = index, index_params, pca, rerank
+
+    def _fit(self, X: Array, targets: Array) -> Self:
+        check_count(self.n_neighbors, "n_neighbors")
+        check_metric(self.metric)
+        check_weights(self.weights, self.metric)
+        threads = available_cores() if self.threads is None else check_count(self.threads, "threads")
+        wrappers = {name: value for name, value in (("pca", self.pca), ("rerank", self.rerank)) if value}
+        self._recipe = as_matrix(X, "X"), self.metric, threads, self.index, (self.index_params or {}) | wrappers
+        self._neighbors, self.targets_ = Neighbors(*self._recipe), targets
+        return self
+
+    def kneighbors(self, X: Any, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """(distances, ids) of each row's neighbours, as in scikit-learn."""
+        check_is_fitted(self)
+        queries = as_matrix(validate_data(self, X, reset=False, ensure_all_finite=False), "X")
+        ids, distances = self._neighbors.of(queries, self.n_neighbors if n_neighbors is None else n_neighbors)
+        return (distances, ids) if return_distance else ids
+
+    def _ballots(self, X: Any) -> tuple[Array, Array]:
+        distances, ids = self.kneighbors(X)
+        return ids, neighbor_weights(ids, distances if self.weights == "distance" else None)
+
+    def _predict(self, X: Any) -> Array:
+        return predict(*self._ballots(X), self.targets_, [self.n_neighbors])[0]
+
+    # Most indexes cannot be pickled, so a loaded estimator builds its own again.
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_neighbors"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_recipe" in state:
+            self._neighbors = Neighbors(*self._recipe)
+
+
+class KNNClassifier(ClassifierMixin, _KNN):
+    """The vote of the nearest neighbours; a tie goes to the lowest class.
+
+    `index` and `index_params` are as for `create`. A query with no neighbour gets the commonest class.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, ensure_all_finite=False)
+        check_classification_targets(y)
+        self.classes_, targets = np.unique(y, return_inverse=True)
+        return self._fit(X, targets)
+
+    def predict(self, X: Any) -> Array:
+        winners = self._predict(X)
+        return self.classes_[np.where(winners == NO_VOTE, np.bincount(self.targets_).argmax(), winners)]
+
+    def predict_proba(self, X: Any) -> Array:
+        ids, weights = self._ballots(X)
+        votes = next(tallies(self.targets_[ids], weights, len(self.classes_), [self.n_neighbors]))
+        votes[~votes.any(axis=1)] = np.bincount(self.targets_)
+        return votes / votes.sum(axis=1, keepdims=True)
+
+
+class KNNRegressor(RegressorMixin, _KNN):
+    """The mean of the nearest neighbours' targets. A query with no neighbour gets the mean of all."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_all_finite=False)
+        return self._fit(X, y.astype(np.float64))
+
+    def predict(self, X: Any) -> Array:
+        return self._predict(X)

@@ -1,0 +1,1 @@
+"""Measuring one index in a process of its own."""

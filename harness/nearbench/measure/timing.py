@@ -1,0 +1,85 @@
+"""The clocks around `search`. Only the call is timed; checks and copies come after it."""
+
+from collections.abc import Callable
+from time import perf_counter, process_time
+from typing import Any
+
+import numpy as np
+
+from nearbench.arrays import check_ids
+from nearbench.intervals import time_interval
+from nearbench.protocol import Array, Vectors
+
+_MOST_SINGLES = 1000
+_FEWEST_SINGLES = 20
+_PROBES = 8
+# Half-widths of the throughput interval: one that more repeats would not improve, and one worth extra time.
+_NARROW, _WIDE = 0.015, 0.1
+
+
+class Stopwatch:
+    def __init__(self, search: Callable[[Vectors, int], Any], queries: Vectors, k: int, rows: int) -> None:
+        self._search, self._queries, self._k, self._rows = search, queries, k, rows
+        self.cpu_s = self.wall_s = 0.0
+
+    def _call(self, start: int, stop: int) -> tuple[float, Array]:
+        search, queries, k = self._search, self._queries[start:stop], self._k
+        began = perf_counter()
+        answer = search(queries, k)
+        seconds = perf_counter() - began
+        return seconds, check_ids(answer, stop - start, k, self._rows).copy()
+
+    def _batch(self, size: int) -> tuple[float, Array]:
+        cpu, wall = process_time(), perf_counter()
+        result = self._call(0, size)
+        self.cpu_s += process_time() - cpu
+        self.wall_s += perf_counter() - wall
+        return result
+
+    def singles(self, repeat_time: float, search_time: float) -> tuple[Array, Array]:
+        """Seconds for each query sent alone, and the answers. A short list of queries is gone through again."""
+        count, seconds, answers = len(self._queries), list[float](), []
+        self._call(count - 1, count)  # the first call after a change of settings may prepare something
+        began = perf_counter()
+        while len(seconds) < _MOST_SINGLES:
+            query = len(seconds) % count
+            took, ids = self._call(query, query + 1)
+            seconds.append(took)
+            answers.append(ids)
+            if perf_counter() - began > (repeat_time if len(seconds) >= _FEWEST_SINGLES else search_time / 4):
+                break
+        return np.array(seconds), np.concatenate(answers[:count])
+
+    def largest_batch(self, single_s: float, search_time: float) -> tuple[float, Array]:
+        """All the queries in one batch, or as many of the first ones as `search_time` allows."""
+        count, size, each, left = len(self._queries), 1, single_s, search_time
+        result: tuple[float, Array] | None = None
+        while size < count or result is None:
+            # Batches can be far quicker than single queries suggest, so grow until the rate is known.
+            affordable = int(left / each)
+            grown = count if affordable >= count else affordable if affordable <= 16 * size else 4 * size
+            if result and grown < 1.5 * size and grown < count:
+                break
+            size = max(1, grown)
+            result = self._batch(size)
+            each, left = result[0] / size, left - result[0]
+        return result
+
+    def repeats(self, size: int, first_s: float, repeat_time: float) -> tuple[Array, Array]:
+        """Seconds for each repeat of the batch, the first included, and for shorter probes of the noise."""
+        seconds, probes = [first_s], list[float]()
+        if first_s > repeat_time / 3:
+            part = max(1, int(size * repeat_time / (2 * _PROBES * first_s)))
+            while len(probes) < _PROBES and (len(probes) < 2 or sum(probes) < 2 * repeat_time):
+                probes.append(self._batch(part)[0])
+        began = perf_counter() - first_s
+        while True:
+            median, low, high = time_interval(np.array(seconds), np.array(probes))
+            width, spent = (high - low) / (2 * median), perf_counter() - began
+            if width <= _NARROW and spent > repeat_time / 3:
+                break
+            if spent + median > repeat_time * (1 if width <= _WIDE else 4) and len(seconds) + len(probes) > 2:
+                break
+            # In bursts, so that working out the interval does not cool the caches of a tiny batch.
+            seconds += [self._batch(size)[0] for _ in range(1 + min(len(seconds) // 4, int(0.01 / median)))]
+        return np.array(seconds), np.array(probes)

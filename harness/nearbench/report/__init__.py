@@ -1,0 +1,1 @@
+"""Reports for the browser, GitHub and the terminal."""

@@ -1,0 +1,49 @@
+const payload = (element) => JSON.parse(element.querySelector("script").textContent);
+
+// Charts are drawn as they come near the screen, so that a long report opens at once.
+const drawer = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    drawer.unobserve(target);
+    const { specs, points } = payload(target);
+    target.querySelectorAll(".chart").forEach((chart, position) => {
+      const spec = { data: { values: structuredClone(points) }, width: "container", ...specs[position] };
+      spec.config.legend.columns = Math.max(1, Math.floor(chart.clientWidth / 260));
+      vegaEmbed(chart, spec, { actions: false, renderer: points.length > 400 ? "canvas" : "svg" });
+    });
+  }
+}, { rootMargin: "2500px" });
+document.querySelectorAll(".charts").forEach((section) => drawer.observe(section));
+
+for (const form of document.querySelectorAll(".chooser")) {
+  const points = payload(form);
+  const answer = () => {
+    const cap = form.memory.value === "" ? Infinity : form.memory.value * 1e6;
+    const allowed = points.filter((point) => point.recall >= form.recall.value && point.bytes <= cap);
+    const best = (aim) => {
+      const [first, ...others] = allowed.toSorted((a, b) => a[aim].cost - b[aim].cost);
+      const tied = others.find((other) => other.build !== first.build && other[aim].low <= first[aim].high);
+      return `By ${aim}: ${first[aim].text}${tied ? `; tied with ${tied.name}` : ""}`;
+    };
+    form.querySelector("output").textContent = allowed.length
+      ? ["throughput", "latency"].map(best).join("\n")
+      : "No measured point meets these limits.";
+  };
+  form.oninput = answer;
+  form.onsubmit = (event) => event.preventDefault();
+  answer();
+}
+
+for (const heading of document.querySelectorAll(".sortable th")) {
+  heading.onclick = () => {
+    const body = heading.closest("table").tBodies[0];
+    const sign = heading.ariaSort === "ascending" ? -1 : 1;
+    for (const other of heading.parentNode.cells) other.ariaSort = null;
+    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    const keyed = [...body.rows].map((row) => {
+      const cell = row.cells[heading.cellIndex];
+      return [cell.dataset.value ? Number(cell.dataset.value) : cell.textContent, row];
+    });
+    keyed.sort(([a], [b]) => Number.isNaN(a) - Number.isNaN(b) || sign * ((a > b) - (a < b)));
+    body.replaceChildren(...keyed.map(([, row]) => row));
+  };
+}

@@ -1,0 +1,59 @@
+"""Showing figures, and keeping users' text as text wherever it is shown."""
+
+import re
+from typing import Any
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_TIME_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def printable(text: Any) -> str:
+    """One line with no control characters, which a terminal would obey."""
+    line = re.sub(r"[\r\n\t]+", " ", str(text))
+    return re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "\ufffd", line)
+
+
+def spreadsheet_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+    if not isinstance(cell, str):
+        return cell
+    cell = printable(cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def markdown_text(text: Any) -> str:
+    # An entity keeps GitHub from making a link, a mention or an emoji of what follows.
+    escaped = re.sub(r"([\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-])", r"\\\1", printable(text))
+    return re.sub(r"[<>&@]|:(?=\S)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", escaped)
+
+
+def _quantity(value: Any, units: dict[str, Any], suffix: str, example: str) -> float:
+    found = re.fullmatch(rf"(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*([a-z]*?){suffix}", str(value).strip().lower())
+    if not found or found[2] not in units or not float(found[1]):
+        raise ValueError(f"should be {example}, not {value!r}")
+    return float(found[1]) * units[found[2]]
+
+
+def parse_bytes(value: Any) -> int:
+    return int(_quantity(value, _UNITS, "b?", 'a size such as "4GB" or "500MB"'))
+
+
+def parse_seconds(value: Any) -> float:
+    return _quantity(value, _TIME_UNITS, "", 'a positive time such as 60, "90s" or "5m"')
+
+
+def figure(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    if value != value:
+        return "–"
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 100 else f"{rounded:.10f}".rstrip("0").rstrip(".")
+
+
+def size(count: float) -> str:
+    unit, scale = next(pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= pair[1] or pair[0] == "kB")
+    return "–" if count != count else f"{figure(count / scale)} {unit}"
+
+
+def share(value: float) -> str:
+    return "–" if value != value else f"{value:.4f}"

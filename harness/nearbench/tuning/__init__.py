@@ -1,0 +1,1 @@
+"""Finding the best index and settings within a time budget."""

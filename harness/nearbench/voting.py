@@ -1,0 +1,73 @@
+"""From neighbours to predictions: the one vote behind `accuracy`, the study and the estimators."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nearbench.protocol import Array
+
+WEIGHTS = ("uniform", "distance")
+NO_VOTE = -1
+
+
+def check_weights(weights: str, metric: str) -> None:
+    if weights not in WEIGHTS:
+        raise ValueError(f"weights must be {' or '.join(WEIGHTS)}, not {weights!r}")
+    if weights == "distance" and metric == "inner_product":
+        raise ValueError("a distance vote needs distances of at least 0, so inner_product takes uniform weights only")
+
+
+def counted(ids: Array) -> Array:
+    """Which ids count: not -1, and not a repeat of an earlier one in their row."""
+    counts, ordered = ids >= 0, np.sort(ids, axis=1)
+    rows = np.flatnonzero(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1))
+    order = np.argsort(ids[rows], axis=1, kind="stable")
+    counts[rows[:, None], order[:, 1:]] &= ordered[rows, 1:] != ordered[rows, :-1]
+    return counts
+
+
+def neighbor_weights(ids: Array, distances: Array | None = None) -> Array:
+    """1 each, or with `distances`, 1 / distance; neighbours at distance zero then take the whole vote."""
+    counts = counted(ids)
+    if distances is None:
+        return counts.astype(np.float64)
+    touching = counts & (distances == 0)
+    with np.errstate(divide="ignore"):
+        return np.where(touching.any(axis=1, keepdims=True), touching, np.where(counts, 1 / distances, 0.0))
+
+
+def tallies(classes: Array, weights: Array, class_count: int, ks: Sequence[int]) -> Iterator[Array]:
+    """For each of the ascending `ks`, the (queries, class_count) votes of the first k neighbours."""
+    totals, done = np.zeros((len(classes), class_count)), 0
+    slots = classes + class_count * np.arange(len(classes))[:, None]
+    for k in ks:
+        totals += np.bincount(slots[:, done:k].ravel(), weights[:, done:k].ravel(), totals.size).reshape(totals.shape)
+        done = k
+        yield totals
+
+
+def predict(ids: Array, weights: Array, targets: Array, ks: Sequence[int]) -> Array:
+    """(len(ks), queries) predictions from the first k neighbours, for ascending `ks`.
+
+    Integer targets are classes from 0: a tie goes to the lowest, and no neighbour gives NO_VOTE.
+    Float targets give the weighted mean, or with no neighbour the mean of all targets.
+    """
+    found, last = targets[ids], np.asarray(ks) - 1
+    support = np.cumsum(weights, axis=1)[:, last].T
+    if targets.dtype.kind == "f":
+        sums = np.cumsum(weights * found, axis=1)[:, last].T
+        return np.divide(sums, support, out=np.full(sums.shape, targets.mean()), where=support > 0)
+    class_count, winners = int(targets.max()) + 1, np.empty(support.shape, np.int64)
+    step = max(1, 200_000 // class_count)
+    for start in range(0, len(ids), step):
+        rows = slice(start, start + step)
+        for position, totals in enumerate(tallies(found[rows], weights[rows], class_count, ks)):
+            winners[position, rows] = totals.argmax(axis=1)
+    return np.where(support > 0, winners, NO_VOTE)
+
+
+def regression_errors(predicted: Array, actual: Array) -> dict[str, Array]:
+    """RMSE, MAE and R² along the last axis."""
+    squared = np.square(predicted - actual).mean(axis=-1)
+    explained = 1 - squared / actual.var() if actual.var() else squared * np.nan
+    return {"rmse": np.sqrt(squared), "mae": np.abs(predicted - actual).mean(axis=-1), "r2": explained}
