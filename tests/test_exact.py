@@ -101,3 +101,11 @@ def test_the_portable_path_passes_the_same_tests():
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "test_scan or lowest_id"]
     done = subprocess.run(command, env=portable, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+@pytest.mark.parametrize("k", [30, 150, 700])
+def test_long_rows_shared_by_many_queries(k, monkeypatch):
+    monkeypatch.setattr(search, "_BLOCK_BYTES", 300_000)  # some blocks hold fewer than k rows
+    vectors, queries = awkward("gaussian", 1200, 600, 300)
+    ids, distances = nearbench.exact_neighbors(vectors, queries, k, threads=1)
+    assert_nearest(vectors, queries[::15], "euclidean", ids[::15], distances[::15])

@@ -1,5 +1,6 @@
 """Checks and conversions of the arrays that cross nearbench's surface. None changes its input."""
 
+import math
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
@@ -21,6 +22,14 @@ def row_blocks(matrix: Array, values: int = 1 << 17) -> Iterator[slice]:
 
 def spaced_sample(matrix: Array, rows: int) -> Array:
     return matrix[np.linspace(0, len(matrix) - 1, min(rows, len(matrix))).astype(np.intp)]
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Starting on a cache line: a SIMD load that straddles two costs two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def read_only(array: Array) -> Array:

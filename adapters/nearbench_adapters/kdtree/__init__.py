@@ -3,7 +3,6 @@
 import numpy as np
 
 from nearbench import Count, Ids, Settings, Vectors
-from nearbench.exact.heap import empty_heaps
 from nearbench.parallel import in_parallel, split
 from nearbench.protocol import METRICS
 from nearbench_adapters.kdtree.build import build_tree
@@ -36,11 +35,10 @@ class KDTree:
         ids = np.empty((count, k), np.int64)
 
         def search_chunk(chunk: slice) -> None:
-            scratch = new_scratch(self.tree, columns)
-            search_tree(self.metric, self.tree, queries, order[chunk], scratch, *empty_heaps(k), ids)
+            search_tree(self.metric, self.tree, queries, order[chunk], new_scratch(self.tree, columns, k), ids)
 
         # The rows that a query reads grow about twofold with each column.
-        work = count * columns * min(len(self.tree.ids), (k + 100) * 2 ** min(columns // 2, 30))
+        work = count * columns * min(self.tree.ids.size, (k + 100) * 2 ** min(columns // 2, 30))
         threads = self.threads if work > 500_000 else 1
         in_parallel(search_chunk, split(count, threads, max(16, 8192 >> min(columns // 3, 9))), threads)
         return ids

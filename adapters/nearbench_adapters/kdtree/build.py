@@ -3,28 +3,30 @@
 Each node splits its rows at the median of a small sample, on the column where that sample varies
 most. Rows equal to the split go to each side in turn, so duplicates balance too, and all that holds
 is left <= split <= right. Only row numbers move until a leaf is reached. A leaf's rows are then
-copied column by column to `points[start * columns:]`, so that a SIMD lane belongs to one row.
+copied to blocks that store LANES rows column by column, so that a SIMD lane belongs to one row. Spare
+lanes hold NaN, which is never near.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from nearbench.arrays import aligned_zeros
 from nearbench.exact.compile import inlined, kernel
-from nearbench.parallel import in_parallel
+from nearbench.parallel import in_parallel, split
 from nearbench.protocol import Array, Unsupported, Vectors
 
 # `child` is the left child, and the right one follows it. A leaf's is 0.
+# `start` and `stop` count rows while the tree grows, and a finished leaf's blocks.
 NODE = np.dtype([("split", "f4"), ("column", "i4"), ("child", "i4"), ("start", "i4"), ("stop", "i4"), ("depth", "i4")])
-# Rows that a leaf scan takes at once. It reads up to this far past a leaf's end.
 LANES = 32
 _MOST_SAMPLED = 63
 
 
 class Tree(NamedTuple):
     nodes: Array
-    points: Array
-    ids: Array
+    blocks: Array  # (blocks, columns, LANES)
+    ids: Array  # (blocks, LANES)
     depth: int
 
 
@@ -32,9 +34,9 @@ def build_tree(vectors: Vectors, leaf_size: int, threads: int) -> Tree:
     rows, columns = vectors.shape
     if rows >= 2**30:
         raise Unsupported(f"kdtree takes fewer than 2^30 rows, not {rows}")
-    ids, points = np.arange(rows, dtype=np.int32), np.zeros(rows * columns + LANES, np.float32)
+    ids = np.arange(rows, dtype=np.int32)
 
-    def grow(root: Array, size: int, fill: bool) -> Array:
+    def grow(root: Array, size: int) -> Array:
         nodes, done, used = np.zeros(16 + 4 * (root["stop"] - root["start"]) // size, NODE), 0, 1
         nodes[0] = root
         spare, sums = np.empty(root["stop"] - root["start"], np.int32), np.empty((2, columns))
@@ -43,16 +45,14 @@ def build_tree(vectors: Vectors, leaf_size: int, threads: int) -> Tree:
             if done == used:
                 break
             nodes = np.concatenate([nodes, np.zeros_like(nodes)])
-        if fill:
-            _fill_leaves(vectors, ids, nodes[:used], points)
         return nodes[:used]
 
     # The top of the tree is cut into branches that fit the cache and can grow on separate threads.
     whole = np.array((0, 0, 0, 0, rows, 0), NODE)
-    top = grow(whole, max(leaf_size, 20_000, rows * 2 // (threads + 1)), fill=False)
+    top = grow(whole, max(leaf_size, 20_000, rows * 2 // (threads + 1)))
     tips = np.flatnonzero(top["child"] == 0)
     branches: dict[int, Array] = {}
-    in_parallel(lambda tip: branches.update({tip: grow(top[tip], leaf_size, fill=True)}), tips.tolist(), threads)
+    in_parallel(lambda tip: branches.update({tip: grow(top[tip], leaf_size)}), tips.tolist(), threads)
     pieces = [top]
     for tip in tips:
         branch = branches[tip]
@@ -60,7 +60,20 @@ def build_tree(vectors: Vectors, leaf_size: int, threads: int) -> Tree:
         top[tip] = branch[0]
         pieces.append(branch[1:])
     nodes = np.concatenate(pieces)
-    return Tree(nodes, points, ids, int(nodes["depth"].max()))
+    return Tree(nodes, *_lay_out(vectors, ids, nodes, threads), int(nodes["depth"].max()))
+
+
+def _lay_out(vectors: Vectors, ids: Array, nodes: Array, threads: int) -> tuple[Array, Array]:
+    places = np.flatnonzero(nodes["child"] == 0)
+    places = places[nodes["start"][places].argsort()]
+    leaves = nodes[places]
+    edges = np.concatenate([[0], np.cumsum(-((leaves["start"] - leaves["stop"]) // LANES))])
+    nodes["start"][places], nodes["stop"][places] = edges[:-1], edges[1:]
+    blocks = aligned_zeros((edges[-1], vectors.shape[1], LANES), np.float32)
+    block_ids = aligned_zeros((edges[-1], LANES), np.int32)
+    parts = split(len(leaves), threads, len(leaves), 64)
+    in_parallel(lambda part: _fill_blocks(vectors, ids, leaves[part], edges[part], blocks, block_ids), parts, threads)
+    return blocks, block_ids
 
 
 @inlined
@@ -94,14 +107,14 @@ def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) 
 
 
 @inlined
-def _partition(vectors: Vectors, members: Array, column: int, split: float, spare: Array) -> int:
+def _partition(vectors: Vectors, members: Array, column: int, pivot: float, spare: Array) -> int:
     """Stable, so that each pass reads the vectors in the order of memory."""
     left = right = turn = np.uint64(0)
     for slot in range(len(members)):
         row = members[slot]
         value = vectors[np.uint32(row), np.uint64(column)]
-        goes_left = np.uint64(value < split)
-        if value == split:
+        goes_left = np.uint64(value < pivot)
+        if value == pivot:
             goes_left, turn = turn, turn ^ np.uint64(1)
         members[left], spare[right] = row, row
         left += goes_left
@@ -135,13 +148,11 @@ def _grow(
 
 
 @kernel
-def _fill_leaves(vectors: Vectors, ids: Array, nodes: Array, points: Array) -> None:
-    columns = vectors.shape[1]
-    for number in range(len(nodes)):
-        node = nodes[number]
-        if not node.child:
-            members, leaf = ids[node.start : node.stop], points[node.start * columns :]
-            for slot in range(len(members)):
-                vector = vectors[members[slot]]
-                for column in range(columns):
-                    leaf[np.uint64(column * len(members) + slot)] = vector[column]
+def _fill_blocks(vectors: Vectors, ids: Array, leaves: Array, firsts: Array, blocks: Array, block_ids: Array) -> None:
+    for number in range(len(leaves)):
+        members = ids[leaves[number].start : leaves[number].stop]
+        for slot in range(len(members) + -len(members) % LANES):
+            block, lane = np.uint64(firsts[number] + slot // LANES), np.uint64(slot % LANES)
+            block_ids[block, lane] = row = members[min(slot, len(members) - 1)]
+            for column in range(vectors.shape[1]):
+                blocks[block, column, lane] = vectors[np.uint32(row), column] if slot < len(members) else np.nan

@@ -13,9 +13,10 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from nearbench.arrays import aligned_zeros
 from nearbench.exact.compile import call, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
 from nearbench.exact.distance import CHEBYSHEV, EUCLIDEAN
-from nearbench.exact.heap import offer, sort_heap
+from nearbench.exact.heap import heap_width, offer, sort_heap
 from nearbench.protocol import METRICS, Array, Vectors
 from nearbench_adapters.kdtree.build import LANES, Tree
 
@@ -23,26 +24,29 @@ from nearbench_adapters.kdtree.build import LANES, Tree
 class Scratch(NamedTuple):
     gaps: Array  # for each column, the query's share of the distance to the current cell
     pending: Array  # a stack of (node, column, gap, distance to the cell); node 0 only restores a gap
-    rough: Array
     minima: Array
     exact: Array
+    ids: Array  # the heap
+    distances: Array
 
 
-def new_scratch(tree: Tree, columns: int) -> Scratch:
-    rough, minima = np.empty((2, LANES), np.float32)
-    return Scratch(np.zeros(columns), np.empty((tree.depth + 2, 4)), rough, minima, np.empty(LANES))
+def new_scratch(tree: Tree, columns: int, k: int) -> Scratch:
+    # Aligned, or a value read just after its vector was stored has to wait for the cache.
+    minima, exact, ids, distances = aligned_zeros((4, max(LANES, heap_width(k))), np.float64)
+    heap = ids[: heap_width(k)].view(np.int64), distances[: heap_width(k)]
+    return Scratch(np.zeros(columns), np.empty((tree.depth + 2, 4)), minima.view(np.float32), exact, *heap)
 
 
 def _distances_in(precision: Any) -> Any:
     @intrinsic
-    def within(_: Any, metric: Any, query: Any, points: Any, first: Any, stride: Any, limit: Any, out: Any) -> Any:
-        """Write the distances to the LANES rows from `points[first]` on; return a mask of those within `limit`."""
+    def within(_: Any, metric: Any, query: Any, block: Any, limit: Any, out: Any) -> Any:
+        """A mask of the block's rows within `limit`. `out` may be None; else it gets their float64
+        distances, or keeps each lane's least float32 one.
+        """
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            number, _query, _points, start, step, most, _out = values
-            target, stored, output = (
-                context.make_array(signature.args[n])(context, builder, values[n]) for n in (1, 2, 6)
-            )
+            number, most = values[0], values[3]
+            target, stored = (context.make_array(signature.args[n])(context, builder, values[n]) for n in (1, 2))
             singles, lanes = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(most.type, LANES)
             total, done = cgutils.alloca_once(builder, lanes), builder.append_basic_block()
             builder.store(ir.Constant(lanes, None), total)
@@ -52,18 +56,24 @@ def _distances_in(precision: Any) -> Any:
                 switch.add_case(number.type(case), block)
                 builder.position_at_end(block)
                 with cgutils.for_range(builder, target.nitems) as loop:
-                    address = builder.gep(stored.data, [builder.add(start, builder.mul(loop.index, step))])
-                    column = builder.load(builder.bitcast(address, singles.as_pointer()), align=4)
+                    address = builder.gep(builder.bitcast(stored.data, singles.as_pointer()), [loop.index])
+                    column = builder.load(address, align=4)
                     value = builder.fpext(builder.load(builder.gep(target.data, [loop.index])), most.type)
                     operands = splat(builder, value, LANES), builder.fpext(column, lanes)
                     builder.store(fold_gap(builder, name, builder.load(total), *operands), total)
                 builder.branch(done)
             builder.position_at_end(done)
-            builder.store(builder.load(total), builder.bitcast(output.data, lanes.as_pointer()), align=4)
+            if out is not types.none:
+                output = builder.bitcast(context.make_array(out)(context, builder, values[4]).data, lanes.as_pointer())
+                result = builder.load(total)
+                if precision is types.float32:
+                    least = builder.load(output, align=4)
+                    result = builder.select(builder.fcmp_ordered("<", result, least), result, least)
+                builder.store(result, output, align=4)
             near = builder.fcmp_ordered("<=", builder.load(total), splat(builder, most, LANES))
             return builder.zext(builder.bitcast(near, ir.IntType(LANES)), number.type)
 
-        return types.int64(types.int64, query, points, types.int64, types.int64, precision, out), emit
+        return types.int64(types.int64, query, block, precision, out), emit
 
     return within
 
@@ -102,33 +112,33 @@ def _generous(limit: float, columns: int) -> float:
 
 
 @inlined
-def _first_limit(metric: int, points: Array, start: int, size: int, query: Array, k: int, scratch: Scratch) -> float:
+def _first_limit(metric: int, blocks: Array, query: Array, k: int, scratch: Scratch) -> float:
     """A bound on the k-th distance: the k-th smallest of each lane's minimum. It saves half of all offers."""
-    rough, minima = scratch.rough, scratch.minima
+    minima = scratch.minima
     for lane in range(LANES):
         minima[lane] = np.inf
-    for first in range(0, size, LANES):
-        _roughly_within(metric, query, points, start * len(query) + first, size, 0.0, rough)
-        for lane in range(LANES):
-            minima[lane] = rough[lane] if (rough[lane] < minima[lane]) & (first + lane < size) else minima[lane]
+    for block in range(len(blocks)):
+        _roughly_within(metric, query, blocks[block], 0.0, minima)
     return _generous(_kth_smallest(minima, k), len(query))
 
 
 @inlined
 def _scan_leaf(
-    metric: int, tree: Tree, start: int, size: int, query: Array, limit: float, scratch: Scratch,
-    ids: Array, distances: Array,
-) -> None:  # fmt: skip
-    points, columns = tree.points, len(query)
-    for first in range(0, size, LANES):
-        place, inside = start * columns + first, (1 << min(size - first, LANES)) - 1
-        limit = min(limit, distances[0])
-        if _roughly_within(metric, query, points, place, size, _generous(limit, columns), scratch.rough) & inside:
-            mask = _within(metric, query, points, place, size, limit, scratch.exact) & inside
+    metric: int, blocks: Array, block_ids: Array, query: Array, limit: float, scratch: Scratch
+) -> None:
+    ids, distances = scratch.ids, scratch.distances
+    rough_limit = np.float32(_generous(limit, len(query)))
+    for block in range(len(blocks)):
+        if _roughly_within(metric, query, blocks[block], rough_limit, None):
+            prefetch(np.int64(block_ids[block].ctypes.data) + 64)
+            prefetch(np.int64(block_ids[block].ctypes.data))
+            mask = _within(metric, query, blocks[block], limit, scratch.exact)
             while mask:
-                lane = lowest_bit(mask)
+                lane = np.uint64(lowest_bit(mask))
                 mask &= mask - 1
-                offer(ids, distances, np.int64(tree.ids[np.uint64(start + first + lane)]), scratch.exact[lane])
+                offer(ids, distances, np.int64(block_ids[block, lane]), scratch.exact[lane])
+            limit = min(limit, distances[0])
+            rough_limit = np.float32(_generous(limit, len(query)))
 
 
 @kernel
@@ -136,21 +146,23 @@ def find_homes(tree: Tree, queries: Vectors, homes: Array) -> None:
     for number in range(len(queries)):
         node = tree.nodes[0]
         while node.child:
-            node = tree.nodes[node.child + (queries[number, node.column] >= node.split)]
+            node = tree.nodes[np.uint64(node.child + (queries[number, np.uint32(node.column)] >= node.split))]
         homes[number] = node.start
 
 
 @kernel
 def search_tree(
-    metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, ids: Array, distances: Array,
-    answers: Array,
-) -> None:  # fmt: skip
+    metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, answers: Array
+) -> None:
+    ids, distances = scratch.ids, scratch.distances
     nodes, gaps, pending, k = tree.nodes, scratch.gaps, scratch.pending, answers.shape[1]
     for position in range(len(order)):
         coming = order[min(position + 2, len(order) - 1)]
         prefetch(np.int64(queries[coming].ctypes.data))
         prefetch(np.int64(answers[coming].ctypes.data))
         query = queries[order[position]]
+        for slot in range(len(ids)):
+            ids[slot], distances[slot] = -1, np.inf if slot < k else -np.inf
         pending[0, 0] = pending[0, 1] = pending[0, 2] = pending[0, 3] = 0.0
         height, at_root = 1, True
         while height:
@@ -168,19 +180,18 @@ def search_tree(
             while node.child:
                 column = np.uint64(node.column)
                 offset = np.float64(query[column]) - node.split
-                gap, side = _term(metric, offset), np.int64(offset >= 0)
+                gap, side = _term(metric, offset), np.int64(query[column] >= node.split)
                 far = pending[height]
                 far[0], far[1], far[2] = node.child + 1 - side, column, gap
                 far[3] = max(reach, gap) if metric == CHEBYSHEV else reach + (gap - gaps[column])
                 height += far[3] <= distances[0] * (1 + 1e-12)
                 node = nodes[np.uint64(node.child + side)]
-            start, size, limit = np.int64(node.start), np.int64(node.stop - node.start), np.inf
-            if k <= LANES and distances[0] == np.inf:
-                limit = _first_limit(metric, tree.points, start, size, query, k, scratch)
-            _scan_leaf(metric, tree, start, size, query, limit, scratch, ids, distances)
+            blocks, limit = tree.blocks[node.start : node.stop], distances[0]
+            if k <= LANES and limit == np.inf:
+                limit = _first_limit(metric, blocks, query, k, scratch)
+            _scan_leaf(metric, blocks, tree.ids[node.start : node.stop], query, limit, scratch)
         sort_heap(ids, distances)
         answer = answers[order[position]]
         for slot in range(k):
             answer[slot] = ids[np.uint64(len(ids) - k + slot)]
-        for slot in range(len(ids)):
-            ids[slot], distances[slot] = -1, np.inf if slot < k else -np.inf
+

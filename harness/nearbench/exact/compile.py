@@ -85,7 +85,7 @@ def fold_gap(builder: Any, metric: str, total: Any, left: Any, right: Any) -> An
     gap = call(builder, f"llvm.fabs.{name}", kind, gap)
     if metric == "manhattan":
         return builder.fadd(total, gap)
-    return builder.select(builder.fcmp_ordered(">", gap, total), gap, total)
+    return builder.select(builder.fcmp_ordered(">", total, gap), total, gap)  # a NaN gap wins
 
 
 # Bounds depend on strict arithmetic, so only these reductions are free to reorder and vectorise.

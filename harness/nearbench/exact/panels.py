@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearbench.arrays import aligned_zeros
 from nearbench.exact.compile import kernel
-from nearbench.exact.distance import Rows, as_rows, load_row, row_count
+from nearbench.exact.distance import CHEBYSHEV, MANHATTAN, Rows, as_rows, load_row, row_count
 from nearbench.exact.quantize import Grid, round_row, row_gates
-from nearbench.exact.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS, PANEL_BYTES
+from nearbench.exact.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS
 from nearbench.parallel import in_parallel, split
 from nearbench.protocol import Array
 
@@ -22,7 +23,7 @@ class Packing(IntEnum):
 class Block(NamedTuple):
     first_id: int
     rows: Rows
-    words: Array  # (panels, words in a row, CODED_PANEL_ROWS) int32; two make a float64
+    words: Array  # (panels, 1 + words in a row, CODED_PANEL_ROWS) int32; two make a float64
     gates: Array  # (panels, 3, CODED_PANEL_ROWS) float32: scale, reach, floor
     offsets: Array  # (rows,) float64
 
@@ -32,15 +33,7 @@ def words_in_row(columns: int, packing: Packing) -> int:
 
 
 def packed_row_bytes(columns: int, packing: Packing) -> int:
-    return (4 * words_in_row(columns, packing) + 20, 8 * columns, 0)[packing]
-
-
-def _aligned(shape: tuple[int, int, int], dtype: type) -> Array:
-    # A load that straddles two cache lines costs two.
-    size = shape[0] * shape[1] * PANEL_BYTES
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return (4 * words_in_row(columns, packing) + 24, 8 * columns + 8, 0)[packing]
 
 
 def pack(
@@ -51,8 +44,8 @@ def pack(
     coded, rows = packing == Packing.CODED, as_rows(vectors)
     height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
     panels = -(-count // height)
-    words = _aligned((panels, words_in_row(columns, packing), CODED_PANEL_ROWS), np.int32)
-    gates = _aligned((panels, 3 * coded, CODED_PANEL_ROWS), np.float32)
+    words = aligned_zeros((panels, words_in_row(columns, packing) + (packing != Packing.NONE), CODED_PANEL_ROWS), np.int32)
+    gates = aligned_zeros((panels, 3 * coded, CODED_PANEL_ROWS), np.float32)
     offsets = np.empty(count * coded)
 
     def part(span: slice) -> Block:
@@ -61,7 +54,7 @@ def pack(
         return Block(first_id + inside.start, members, words[span], gates[span], offsets[inside])
 
     def fill(block: Block) -> None:
-        _fill(metric, grid, block, np.empty(columns), np.full(4 * words.shape[1], 128, np.uint8))
+        _fill(metric, grid, block, np.empty(columns), np.zeros(4 * words_in_row(columns, packing), np.uint8))
 
     parts = [part(span) for span in split(panels, threads, panels)]
     if packing != Packing.NONE:
@@ -78,12 +71,19 @@ def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) ->
         if len(block.offsets):
             panel, lane = row // CODED_PANEL_ROWS, row % CODED_PANEL_ROWS
             scale, offset, error, length = round_row(metric, grid, values, codes)
+            if metric != MANHATTAN and metric != CHEBYSHEV:
+                # The multiply-add takes the row signed; starting from this sum cancels the query's bias.
+                total = 0
+                for column in range(len(values)):
+                    total += np.int64(codes[column]) - 128
+                    codes[column] ^= 128
+                words[panel, 0, lane] = -128 * total
             for word in range(len(code_words)):
-                words[panel, word, lane] = code_words[word]
+                words[panel, word + 1, lane] = code_words[word]
             reach, floor = row_gates(metric, grid, offset, error, length)
             gates[panel, 0, lane], gates[panel, 1, lane], gates[panel, 2, lane] = scale, reach, floor
             block.offsets[row] = offset
         else:
             panel, lane = row // FLOAT_PANEL_ROWS, row % FLOAT_PANEL_ROWS
             for column in range(len(values)):
-                doubles[panel, column, lane] = values[column]
+                doubles[panel, column + 1, lane] = values[column]

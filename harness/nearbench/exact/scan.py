@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearbench.arrays import aligned_zeros
 from nearbench.exact.compile import helper, inlined, kernel, lowest_bit
 from nearbench.exact.distance import (
     CHEBYSHEV,
@@ -38,15 +39,19 @@ from nearbench.protocol import Array
 
 # Panels that all the queries of a chunk visit before the next: a quarter to a half of an L2 cache.
 _STRETCH_BYTES = 256 * 1024
+# One thread's fair share of an L3 cache.
+_SHARED_BYTES = 4 << 20
 
 
 class Scratch(NamedTuple):
-    words: Array  # (queries, words + 1): each query's codes
+    words: Array  # (tiles, words, TILE_QUERIES): the queries, packed
+    visits: Array  # (tiles, 1 + words): the words that each tile needs
     aims: Array  # (queries, 4): the tile's test
     terms: Array  # (queries, 3): weight, offset, reach
     limits: Array  # (queries, k): the heap of upper bounds
     candidates: Array  # (queries, capacity, 3): row, lower bound, upper bound
     counts: Array
+    cursors: Array
     sums: Array
     masks: Array
     values: Array  # one row in float64
@@ -55,46 +60,44 @@ class Scratch(NamedTuple):
     measured: Array
 
 
-def capacity(k: int) -> int:
-    return 2 * k + 256
+def capacity(k: int, columns: int) -> int:
+    """Room for candidates. Distances crowd together in many dimensions, and more rows stay in doubt."""
+    return int((2 * k + 256) * (1 + min(columns, 8192) / 512))
 
 
 def new_scratch(queries: int, columns: int, k: int, packing: Packing) -> Scratch:
-    padded, words = queries + -queries % TILE_QUERIES, words_in_row(columns, packing)
+    tiles, words = -(-queries // TILE_QUERIES), words_in_row(columns, packing)
+    stored = aligned_zeros((TILE_QUERIES * FLOAT_PANEL_ROWS + queries * heap_width(k),), np.float64)
     return Scratch(
-        words=np.zeros((padded, (words + 1) * (2 if packing == Packing.FLOAT else 1)), np.int32),
-        aims=np.empty((padded, 4), np.float32),
+        words=np.zeros((tiles, words, TILE_QUERIES * (2 if packing == Packing.FLOAT else 1)), np.int32),
+        visits=np.empty((tiles, 1 + words), np.int32),
+        aims=np.zeros((tiles * TILE_QUERIES, 4), np.float32),
         terms=np.empty((queries, 3)),
-        limits=np.empty((queries, heap_width(k))),
-        candidates=np.empty((queries, capacity(k), 3)),
+        limits=stored[TILE_QUERIES * FLOAT_PANEL_ROWS :].reshape(queries, heap_width(k)),
+        candidates=np.empty((queries, capacity(k, columns), 3)),
         counts=np.zeros(queries, np.int64),
-        sums=np.empty((TILE_QUERIES, CODED_PANEL_ROWS), np.int32),
+        cursors=np.empty(queries, np.int64),
+        sums=stored[: TILE_QUERIES * FLOAT_PANEL_ROWS].view(np.int32).reshape(TILE_QUERIES, -1),
         masks=np.empty(TILE_QUERIES, np.int64),
         values=np.empty(columns),
-        codes=np.empty(4 * words, np.uint8),
-        chosen=np.empty(capacity(k), np.int64),
-        measured=np.empty(capacity(k)),
+        codes=np.zeros(4 * words, np.uint8),
+        chosen=np.empty(capacity(k, columns), np.int64),
+        measured=np.empty(capacity(k, columns)),
     )
 
 
 @inlined
-def _encode_query(metric: int, grid: Grid, scratch: Scratch, query: int) -> None:
-    codes, words = scratch.codes, scratch.words[query]
-    for padding in range(len(scratch.values), len(codes)):
-        codes[padding] = 128 if metric != MANHATTAN else 0
-    scale, offset, error, length = round_row(metric, grid, scratch.values, codes)
-    terms = scratch.terms[query]
-    terms[0], terms[1], terms[2] = query_terms(metric, grid, scale, offset, error, length)
-    if metric != MANHATTAN and metric != CHEBYSHEV:
-        # The multiply-add takes the query signed; starting from this sum cancels the rows' bias.
-        total = 0
-        for column in range(len(codes)):
-            total += np.int64(codes[column]) - 128
-            codes[column] ^= 128
-        words[len(words) - 1] = -128 * total
-    code_words = codes.view(np.int32)
-    for word in range(len(code_words)):
-        words[word] = code_words[word]
+def _list_visits(skip_zeros: bool, words: Array, visits: Array) -> None:
+    """Leave out words that are zero in all of a tile's queries, as half are in sparse data: they add nothing."""
+    count = 0
+    for word in range(len(words)):
+        bits = np.int32(not skip_zeros)
+        for member in range(words.shape[1]):
+            words[count, member] = words[word, member]
+            bits |= words[word, member]
+        visits[count + 1] = word + 1
+        count += bits != 0
+    visits[0] = count
 
 
 @inlined
@@ -107,38 +110,58 @@ def _offer_chosen(
             offer(ids, distances, block.first_id + scratch.chosen[slot], scratch.measured[slot])
 
 
-@helper
-def _settle(
-    metric: int, block: Block, queries: Rows, scratch: Scratch, query: int, ids: Array, distances: Array,
-    final: bool,
-) -> int:  # fmt: skip
-    """Drop overtaken candidates, and measure the rest if room is short. Return how many were measured."""
-    candidates, limit = scratch.candidates[query], scratch.limits[query, 0]
-    kept = 0
+@inlined
+def _drop_overtaken(scratch: Scratch, query: int) -> int:
+    candidates, limit, kept = scratch.candidates[query], scratch.limits[query, 0], 0
     for slot in range(scratch.counts[query]):
         row, lower, upper = candidates[slot, 0], candidates[slot, 1], candidates[slot, 2]
         candidates[kept, 0], candidates[kept, 1], candidates[kept, 2] = row, lower, upper
         kept += lower <= limit
     scratch.counts[query] = kept
-    if not kept or (not final and 3 * kept < 2 * len(candidates)):
-        return 0
-    load_row(queries, query, metric, scratch.values)
-    measured = 0
-    # The likeliest go first: their true distances rule out most of the others.
+    return kept
+
+
+@helper
+def _settle(
+    metric: int, block: Block, queries: Rows, scratch: Scratch, first: int, last: int, reach: int, room: int,
+    ids: Array, distances: Array,
+) -> int:  # fmt: skip
+    """Measure candidates of queries `first` to `last`, `reach` rows at a time, until `room` would hold the rest.
+
+    The likeliest go first, for their true distances rule out most others. Returns how many were measured.
+    """
+    measured, loaded = 0, -1
     for likeliest in (True, False):
-        count, bar = 0, min(limit, distances[0])
-        for slot in range(kept):
-            row, lower, upper = np.int64(candidates[slot, 0]), candidates[slot, 1], candidates[slot, 2]
-            if lower != upper:
-                scratch.chosen[count] = row
-                count += ((upper <= limit) == likeliest) & (lower <= bar)
-            elif likeliest:
-                offer(ids, distances, block.first_id + row, lower)
-        _offer_chosen(metric, block, scratch, count, ids, distances)
-        measured += count
-    scratch.counts[query] = 0
-    for slot in range(len(ids)):
-        scratch.limits[query, slot] = distances[slot]
+        waiting = 0
+        for query in range(first, last):
+            waiting += _drop_overtaken(scratch, query)
+        if waiting <= room:
+            break
+        for start in range(0, row_count(block.rows), reach):
+            for query in range(first, last):
+                candidates, count = scratch.candidates[query], 0
+                bar, kth = scratch.limits[query, 0] if likeliest else np.inf, distances[query, 0]
+                slot = scratch.cursors[query] if start else 0
+                while slot < scratch.counts[query] and candidates[slot, 0] < start + reach:
+                    row, lower, upper = np.int64(candidates[slot, 0]), candidates[slot, 1], candidates[slot, 2]
+                    due = (upper <= bar) & (lower <= kth)
+                    candidates[slot, 1] = np.nan if due else lower  # NaN is under no limit, so it is dropped
+                    slot += 1
+                    if lower != upper:
+                        scratch.chosen[count] = row
+                        count += due
+                    elif due:
+                        offer(ids[query], distances[query], block.first_id + row, lower)
+                scratch.cursors[query] = slot
+                if count:
+                    if loaded != query:
+                        load_row(queries, query, metric, scratch.values)
+                    _offer_chosen(metric, block, scratch, count, ids[query], distances[query])
+                    measured, loaded = measured + count, query
+        for query in range(first, last):
+            scratch.counts[query] *= likeliest
+            for slot in range(ids.shape[1]):
+                scratch.limits[query, slot] = distances[query, slot]
     return measured
 
 
@@ -179,21 +202,27 @@ def scan(
     kind, height = (metric, CODED_PANEL_ROWS) if coded else (metric + FLOAT_KINDS, FLOAT_PANEL_ROWS)
     aims, limits, counts, sums = scratch.aims, scratch.limits, scratch.counts, scratch.sums
     float_aims, float_sums = aims.view(np.float64), sums.view(np.float64)
-    float_words = scratch.words.view(np.float64) if not coded else float_aims
+    float_words, code_words = scratch.words.view(np.float64), scratch.codes.view(np.int32)
     for query in range(count):
         load_row(queries, query, metric, scratch.values)
         for slot in range(ids.shape[1]):
             limits[query, slot] = distances[query, slot]
         if coded:
-            _encode_query(metric, grid, scratch, query)
-            aim(metric, grid.gain, scratch.terms[query], limits[query, 0], aims[query])
+            scale, offset, error, length = round_row(metric, grid, scratch.values, scratch.codes)
+            terms = scratch.terms[query]
+            terms[0], terms[1], terms[2] = query_terms(metric, grid, scale, offset, error, length)
+            for word in range(len(code_words)):
+                scratch.words[query // TILE_QUERIES, word, query % TILE_QUERIES] = code_words[word]
+            aim(metric, grid.gain, terms, limits[query, 0], aims[query])
         else:
             for column in range(columns):
-                float_words[query, column] = scratch.values[column]
+                float_words[query // TILE_QUERIES, column, query % TILE_QUERIES] = scratch.values[column]
             _aim_floats(metric, limits[query, 0], float_aims[query])
+    for number in range(len(scratch.words)):
+        _list_visits(coded and metric != CHEBYSHEV, scratch.words[number], scratch.visits[number])
 
     # Credit is counted in hits of about 6 ns. A row earns half of what it would cost in float64.
-    earned, measuring_cost = height * (0.01 + columns / 750), 3 + columns / 64
+    earned, measuring_cost = height * (0.01 + columns / 750), 3 + columns / 32
     stretch = max(1, _STRETCH_BYTES // (PANEL_BYTES * (words.shape[1] + 5)))
     for start in range(0, len(words), stretch):
         stop = min(start + stretch, len(words))
@@ -203,18 +232,18 @@ def scan(
                 if credit[query] >= 0:
                     active |= 1 << (query - first)
                     credit[query] += earned * (stop - start)
-            tile_words, tile_aims = scratch.words[first], aims[first]
+            tile_words, visits = scratch.words[first // TILE_QUERIES], scratch.visits[first // TILE_QUERIES]
             for panel in range(start, stop if active else start):
-                struck = active & tile(kind, words[panel], gates[panel], tile_words, tile_aims, sums, scratch.masks)
+                struck = active & tile(kind, words[panel], gates[panel], tile_words, visits, aims[first], sums, scratch.masks)
                 while struck:
                     member = lowest_bit(struck)
                     struck &= struck - 1
                     query, mask = first + member, scratch.masks[member]
                     terms, candidates = scratch.terms[query], scratch.candidates[query]
                     if counts[query] + height > len(candidates):
-                        credit[query] -= measuring_cost * _settle(
-                            metric, block, queries, scratch, query, ids[query], distances[query], np.bool_(False)
-                        )
+                        room = 2 * len(candidates) // 3
+                        measured = _settle(metric, block, queries, scratch, query, query + 1, rows, room, ids, distances)
+                        credit[query] -= measuring_cost * measured
                     while mask:
                         lane = lowest_bit(mask)
                         mask &= mask - 1
@@ -235,6 +264,12 @@ def scan(
                         aim(metric, grid.gain, terms, limits[query, 0], aims[query])
                     else:
                         _aim_floats(metric, limits[query, 0], float_aims[query])
+    waiting = 0
     for query in range(count):
-        if credit[query] >= 0:
-            _settle(metric, block, queries, scratch, query, ids[query], distances[query], np.bool_(True))
+        counts[query] *= credit[query] >= 0
+        waiting += counts[query]
+    # Long rows that several queries need are measured while they are in the cache.
+    shared = columns >= 512 and waiting > 10 * rows
+    together, reach = (count, 1 + _SHARED_BYTES // (4 * columns)) if shared else (1, rows)
+    for first in range(0, count, together):
+        _settle(metric, block, queries, scratch, first, first + together, reach, np.int64(0), ids, distances)

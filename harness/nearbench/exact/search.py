@@ -39,7 +39,10 @@ class ExactScan:
         """(ids, distances), each (queries, k), nearest first, ties to the lowest id."""
         if self._kept is None and len(queries) < _FEW_QUERIES:
             return self._sweep(queries, k, Packing.NONE)[:2]
-        ids, distances, gave_up = self._sweep(queries, k, self._packing)
+        # With long rows and such a k, a tenth of the rows would be measured one by one, and a tile is cheaper.
+        rows, columns = self._vectors.shape
+        many = 40 * k > rows and columns >= 512 and len(queries) >= 3 * _FEW_QUERIES and not self._grid.whole
+        ids, distances, gave_up = self._sweep(queries, k, Packing.FLOAT if many else self._packing)
         if len(gave_up):
             packing = Packing.FLOAT if len(gave_up) >= 3 * _FEW_QUERIES else Packing.NONE
             ids[gave_up], distances[gave_up], _ = self._sweep(queries[gave_up], k, packing)
@@ -58,7 +61,7 @@ class ExactScan:
         threads = self._threads if work > _WORTH_A_THREAD else 1
         # Few queries share out the rows, many share out themselves.
         parts = threads if count < 2 * TILE_QUERIES * threads else 1
-        most = max(TILE_QUERIES, min(480, 400_000 // capacity(k)))
+        most = max(TILE_QUERIES, min(480, 1_500_000 // capacity(k, columns)))
         chunks = split(count, threads // parts, most, TILE_QUERIES)
         ids, distances = empty_heaps(parts, count, k)
         credit = np.empty((parts, count))

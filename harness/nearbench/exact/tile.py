@@ -1,8 +1,9 @@
 """The innermost step: a few queries against one panel of rows, with every sum in a register.
 
 A panel stores its rows word by word: word 0 of each row, then word 1, and so on. A word is four
-8-bit codes or one float64, so a SIMD lane belongs to one row and no sum crosses lanes. The sums are
-tested in their registers too, and the caller gets a bit mask of the rows worth a closer look.
+8-bit codes or one float64, so a SIMD lane belongs to one row and no sum crosses lanes. Word 0 is
+where a row's sums start. The sums are tested in their registers too, and the caller gets a bit mask
+of the rows worth a closer look.
 
 This is the only file that knows the CPU, and `_multiply_add` is its only CPU-specific instruction.
 """
@@ -62,12 +63,12 @@ def _bytewise(builder: Any, operation: str, left: Any, right: Any) -> Any:
     return builder.bitcast(call(builder, f"llvm.{operation}.{vector_name(left)}", _OCTETS, left, right), _WORDS)
 
 
-def _add_minima(builder: Any, total: Any, row: Any, query: Any) -> Any:
+def _add_minima(builder: Any, total: Any, query: Any, row: Any) -> Any:
     # |a - b| = a + b - 2 min(a, b), which gives manhattan the shape of a dot product.
     return _multiply_add(builder, total, _bytewise(builder, "umin", row, query), _filled(_WORDS, 0x01010101))
 
 
-def _widest_gaps(builder: Any, total: Any, row: Any, query: Any) -> Any:
+def _widest_gaps(builder: Any, total: Any, query: Any, row: Any) -> Any:
     gaps = builder.or_(_bytewise(builder, "usub.sat", row, query), _bytewise(builder, "usub.sat", query, row))
     return _bytewise(builder, "umax", total, gaps)
 
@@ -78,7 +79,7 @@ def _minus_widest(builder: Any, total: Any) -> Any:
     return builder.neg(builder.and_(total, _filled(_WORDS, 255)))
 
 
-def _fold(metric: str, builder: Any, total: Any, row: Any, query: Any) -> Any:
+def _fold(metric: str, builder: Any, total: Any, query: Any, row: Any) -> Any:
     return fold_gap(builder, metric, total, query, row)
 
 
@@ -91,9 +92,9 @@ FLOAT_KINDS = len(_CODED_STEPS)
 
 
 class _Emitter:
-    def __init__(self, builder: Any, panel: Any, gates: Any, words: Any, aims: Any, sums: Any, masks: Any):
-        self.builder, self.panel, self.gates, self.words = builder, panel, gates, words
-        self.aims, self.sums, self.masks = aims, sums, masks
+    def __init__(self, builder: Any, *arrays: Any) -> None:
+        self.builder = builder
+        self.panel, self.gates, self.words, self.visits, self.aims, self.sums, self.masks = arrays
 
     def _address(self, array: Any, kind: Any, *offsets: Any) -> Any:
         pointer = self.builder.bitcast(array.data, kind.as_pointer())
@@ -106,24 +107,19 @@ class _Emitter:
 
     def _accumulate(self, kind: Any, step: Callable[..., Any]) -> list[list[Any]]:
         builder = self.builder
-        length = builder.extract_value(self.panel.shape, 0)
-        starts = [builder.mul(builder.add(length, I64(1)), I64(query)) for query in range(TILE_QUERIES)]
 
-        def query_word(start: Any, word: Any) -> Any:
-            return splat(builder, self._load(self.words, kind.element, start, word), kind.count)
+        def row_words(word: Any) -> list[Any]:
+            first = builder.mul(word, I64(TILE_REGISTERS))
+            return [self._load(self.panel, kind, first, register) for register in range(TILE_REGISTERS)]
 
-        # The word after a query's last holds the first value of its sums.
-        totals = [
-            [cgutils.alloca_once_value(builder, query_word(start, length)) for _ in range(TILE_REGISTERS)]
-            for start in starts
-        ]
-        with cgutils.for_range(builder, length) as loop:
-            first = builder.mul(loop.index, I64(TILE_REGISTERS))
-            rows = [self._load(self.panel, kind, first, register) for register in range(TILE_REGISTERS)]
-            for start, slots in zip(starts, totals, strict=True):
-                word = query_word(start, loop.index)
+        totals = [[cgutils.alloca_once_value(builder, start) for start in row_words(I64(0))] for _ in range(TILE_QUERIES)]
+        with cgutils.for_range(builder, builder.zext(self._load(self.visits, I32), I64)) as loop:
+            rows = row_words(builder.zext(self._load(self.visits, I32, loop.index, 1), I64))
+            first = builder.mul(loop.index, I64(TILE_QUERIES))
+            for query, slots in enumerate(totals):
+                word = splat(builder, self._load(self.words, kind.element, first, query), kind.count)
                 for row, slot in zip(rows, slots, strict=True):
-                    builder.store(step(builder, builder.load(slot), row, word), slot)
+                    builder.store(step(builder, builder.load(slot), word, row), slot)
         return [[builder.load(slot) for slot in slots] for slots in totals]
 
     def _coded_test(self, query: int, register: int, total: Any) -> Any:
@@ -162,10 +158,11 @@ class _Emitter:
 
 
 @intrinsic
-def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, aims: Any, sums: Any, masks: Any) -> Any:
+def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, visits: Any, aims: Any, sums: Any, masks: Any) -> Any:
     """Write the sums and row masks of TILE_QUERIES queries; return a mask of the queries with a hit.
 
-    `kind` is the metric's number, plus FLOAT_KINDS for a float64 panel.
+    `kind` is the metric's number, plus FLOAT_KINDS for a float64 panel. `visits` holds a count, then
+    that many word numbers of the panel; `words` holds the queries' words for each in turn.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -186,4 +183,4 @@ def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, aims: Any, sums:
         builder.position_at_end(done)
         return builder.load(struck)
 
-    return types.int64(types.int64, panel, gates, words, aims, sums, masks), emit
+    return types.int64(types.int64, panel, gates, words, visits, aims, sums, masks), emit

@@ -14,6 +14,8 @@ LEVELS = (0.9, 0.95, 0.99, 1.0)
 AIMS = ("throughput", "latency")
 # An approximate index must be this much faster than the exact scan to be worth its build and its misses.
 _WORTHWHILE = 1.5
+# Under this latency, what an index could save is lost in the cost of calling it.
+_INSTANT_MS = 0.05
 _SETTING = ["dataset", "data", "scaling", "metric", "k", "threads", "machine"]
 
 
@@ -29,7 +31,9 @@ def speed(row: Row, aim: str) -> str:
 
 
 def point_name(index: str, params: dict[str, Any]) -> str:
-    return " ".join([index, *(f"{key}={value}" for key, value in params.items())])
+    """Such as `faiss HNSW16 ef_search=40 pca=64`: text settings first and bare, the wrappers last."""
+    keys = sorted(params, key=lambda key: (not isinstance(params[key], str), key in ("pca", "rerank")))
+    return " ".join([index, *(params[key] if isinstance(params[key], str) else f"{key}={params[key]}" for key in keys)])
 
 
 def level_name(level: float) -> str:
@@ -71,6 +75,8 @@ class Group:
         if not self.measured:
             return "No point could be measured; the table gives the causes."
         sentences, scan = [], self.scan
+        if scan and scan["latency_p50_ms"] < _INSTANT_MS:
+            return f"The exact scan is the sensible choice: on so little data it answers in {speed(scan, 'latency')}."
         for aim, use in zip(AIMS, ("For batches", "For single queries"), strict=True):
             level, verdict = next(((n, v) for n in (0.95, 0.9, 0) if (v := self.verdict(n, aim))))
             winner = verdict.winner

@@ -1,0 +1,174 @@
+"""`linear` and `kdtree` beside their fastest peers. Sections: headline, awkward, cliffs, scale."""
+
+import sys
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import faiss
+import numpy as np
+from common import ROOT, THREADS, chosen, header, mnist, row, sentences, timed
+from pykdtree.kdtree import KDTree
+from scipy.spatial import cKDTree
+from sklearn.neighbors import NearestNeighbors
+
+import nearbench
+from nearbench_adapters.faiss import METRICS
+
+sys.path.append(str(ROOT / "tests"))
+from oracle import assert_nearest, awkward  # noqa: E402
+
+COLUMNS = ("Work", "Ours, s", "Fastest peer", "Its time, s", "Ratio", "Target")
+RANDOM = np.random.default_rng(0)
+
+
+def ours(vectors, metric="euclidean", name="linear", **params):
+    index = nearbench.create(name, **params)
+    index.build(vectors, metric, THREADS)
+    return index.search
+
+
+def flat(vectors, metric="euclidean"):
+    # Rows under cosine are of unit length already, so FAISS is spared the normalising.
+    index = faiss.IndexFlat(vectors.shape[1], METRICS[metric])
+    index.add(vectors)
+    return index.search
+
+
+def brute(vectors, metric="euclidean"):
+    # On unit rows all three rank alike, and euclidean is scikit-learn's quickest.
+    metric = "euclidean" if metric in ("cosine", "inner_product") else metric
+    return NearestNeighbors(algorithm="brute", metric=metric).fit(vectors).kneighbors
+
+
+def race(work, own, peers, target):
+    times = {name: timed(peer) for name, peer in peers.items()}
+    best, own_s = min(times, key=times.get), timed(own)
+    row(work, own_s, best, times[best], f"{times[best] / own_s:.2f}x", target)
+
+
+def race_with_build(work, vectors, queries, metric, target, k=10, peers=(("FAISS Flat", flat), ("scikit-learn", brute))):
+    assert_nearest(vectors, queries[:2], metric, ours(vectors, metric)(queries[:50], k)[:2])
+
+    def whole(build):
+        return build(vectors, metric)(queries, k)
+
+    race(work, partial(whole, ours), {name: partial(whole, peer) for name, peer in peers}, target)
+
+
+def in_batches(search, queries, size, k=10):
+    for first in range(0, len(queries), size):
+        search(queries[first : first + size], k)
+
+
+def gaussian(rows, columns, queries, unit=False):
+    data = RANDOM.standard_normal((rows + queries, columns), np.float32)
+    if unit:
+        data /= np.linalg.norm(data, axis=1, keepdims=True)
+    return data[:rows], data[rows:]
+
+
+def trees():
+    for rows, columns, count in ((1_000_000, 3, 100_000), (200_000, 8, 20_000), (100_000, 16, 3000)):
+        vectors, queries = RANDOM.random((rows, columns), np.float32), RANDOM.random((count, columns), np.float32)
+        builds = {
+            "pykdtree": partial(KDTree, vectors),
+            "SciPy": partial(cKDTree, vectors, balanced_tree=False, compact_nodes=False),
+            "scikit-learn": partial(NearestNeighbors(algorithm="kd_tree", n_jobs=THREADS).fit, vectors),
+        }
+        searches = {
+            "pykdtree": partial(builds["pykdtree"]().query, queries, 10),
+            "SciPy": partial(cKDTree(vectors).query, queries, 10, workers=THREADS),
+            "scikit-learn": partial(builds["scikit-learn"]().kneighbors, queries, 10),
+        }
+        build = partial(ours, vectors, name="kdtree")
+        assert_nearest(vectors, queries[:3], "euclidean", build()(queries, 10)[:3])
+        race(f"`kdtree` search, {rows:,} x {columns}, {count:,} queries", partial(build(), queries, 10), searches, "3x")
+        race(f"`kdtree` build, {rows:,} x {columns}", build, builds, "1x")
+
+
+def reduced():
+    vectors, queries = mnist()
+    truth = nearbench.exact_neighbors(vectors, queries, 10)[0]
+
+    def quickest(search, name, values, others):
+        """For each of `others`, the least value of `name` with recall 0.99; then the quickest of those."""
+        passing = []
+        for other in others:
+            for value in values:
+                attempt = partial(search, queries, 10, **other, **{name: value})
+                if (attempt()[:, :, None] == truth[:, None, :]).any(axis=2).mean() >= 0.99:
+                    passing.append(attempt)
+                    break
+        return min(passing, key=partial(timed, budget=0.6))
+
+    def label(attempt):
+        return " ".join(f"{name}={value}" for name, value in attempt.keywords.items())
+
+    peers = {}
+    for factory, factors in (("PCA128,IVF256,SQ8,RFlat", (2, 3)), ("PCA128,IVF256,PQ64x4fs,RFlat", (7, 8, 10, 12))):
+        search = ours(vectors, name="faiss", factory=factory)
+        attempt = quickest(search, "nprobe", range(12, 30), [{"k_factor": factor} for factor in factors])
+        peers[f"FAISS `{factory}` {label(attempt)}"] = attempt
+    attempt = quickest(ours(vectors, name="faiss", factory="HNSW16"), "ef_search", range(44, 200, 4), [{}])
+    peers[f"FAISS `HNSW16` {label(attempt)}"] = attempt
+    own = {pca: quickest(ours(vectors, pca=pca, rerank=1), "rerank", range(20, 100), [{}]) for pca in (48, 56, 64, 72)}
+    pca = min(own, key=lambda pca: timed(own[pca]))
+    race(f"`linear` pca={pca} {label(own[pca])}, MNIST, recall 0.99", own[pca], peers, "2x")
+
+
+def headline():
+    header(*COLUMNS)
+    vectors, queries = mnist()
+    race_with_build("`linear`, MNIST, build included", vectors, queries, "euclidean", "6x")
+    for metric in ("cosine", "inner_product"):
+        race_with_build(f"100,000 x 384 unit vectors, {metric}", *gaussian(100_000, 384, 10_000, True), metric, "4x")
+    race_with_build("200,000 x 96 Gaussian", *gaussian(200_000, 96, 10_000), "euclidean", "4x")
+    singly = [partial(in_batches, build(vectors), queries[:100], 1) for build in (ours, flat)]
+    race("MNIST, 100 queries one at a time", singly[0], {"FAISS Flat": singly[1]}, "4x")
+    for metric in ("manhattan", "chebyshev"):
+        race_with_build(f"MNIST, {metric}, 1,000 queries", vectors, queries[:1000], metric, "8x")
+    trees()
+    reduced()
+
+
+def awkward_data():
+    header(*COLUMNS)
+    for kind in ("huge column", "far clusters", "heavy tails", "duplicates", "tiny", "huge", "every magnitude"):
+        race_with_build(f"{kind}, 100,000 x 128", *awkward(kind, 100_000, 128, 3000), "euclidean", "0.67x", peers=[("FAISS Flat", flat)])
+
+
+def cliffs():
+    header(*COLUMNS)
+    vectors, queries = sentences()
+    for k in (1, 10, 100, 1000):
+        race_with_build(f"sentence embeddings, cosine, k = {k}", vectors, queries, "cosine", "1x", k)
+    for data, name in (((vectors, queries), "sentence embeddings"), (gaussian(50_000, 16, 200), "50,000 x 16")):
+        for size in (1, 8, 100):
+            searches = [partial(in_batches, build(data[0]), data[1][: 100 + size], size) for build in (ours, flat, brute)]
+            race(f"{name}, batches of {size}", searches[0], {"FAISS Flat": searches[1], "scikit-learn": searches[2]}, "1x")
+    for columns in (2, 4, 16, 64, 1024, 4096):
+        data = gaussian(min(200_000, 40_000_000 // columns), columns, 2000)
+        for k in (1, 10, 1000):
+            race_with_build(f"{len(data[0]):,} x {columns}, k = {k}", *data, "euclidean", "1x", k)
+    for dtype, low in ((np.uint8, 0), (np.int8, -128), (np.float64, 0.5)):
+        data = (RANDOM.integers(0, 256, (102_000, 128)) + low).astype(dtype)
+        race_with_build(f"100,000 x 128 {dtype.__name__}", data[:100_000], data[100_000:], "euclidean", "1x")
+
+
+def scale():
+    header("Mapped rows x 128, 1,000 queries", "Seconds", "Own memory, MB", "Data, MB")
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (200_000, 2_000_000):
+            vectors, queries = gaussian(rows, 128, 1000)
+            np.save(path := Path(folder, "base.npy"), vectors)
+            search = partial(nearbench.exact_neighbors, np.load(path, mmap_mode="r"), queries, threads=THREADS)
+            seconds = timed(search)
+            tracemalloc.start()
+            search()
+            row(f"{rows:,}", seconds, tracemalloc.get_traced_memory()[1] / 1e6, vectors.nbytes / 1e6)
+            tracemalloc.stop()
+
+
+chosen({"headline": headline, "awkward": awkward_data, "cliffs": cliffs, "scale": scale})
