@@ -29,7 +29,11 @@ def start():
         print(f"{machine['cpu']}, {machine['cores']} cores, {THREADS} threads, OpenBLAS kernel: {kernel}")
         return
     plain = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    plain |= {"NEARBENCH_BENCHMARK": "1", "OMP_NUM_THREADS": str(THREADS), "OPENBLAS_NUM_THREADS": str(THREADS)}
+    plain |= {
+        "NEARBENCH_BENCHMARK": "1",
+        "OMP_NUM_THREADS": str(THREADS),
+        "OPENBLAS_NUM_THREADS": str(THREADS),
+    }
 
     def seconds(environment):
         done = subprocess.run([sys.executable, "-c", _PROBE], env=environment, capture_output=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import faiss
 import numpy as np
-from common import ROOT, THREADS, chosen, header, mnist, row, sentences, timed
 from pykdtree.kdtree import KDTree
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
 import nearbench
+from common import ROOT, THREADS, chosen, header, mnist, row, sentences, timed
 from nearbench_adapters.faiss import METRICS
 
 sys.path.append(str(ROOT / "tests"))
@@ -48,7 +48,9 @@ def race(work, own, peers, target):
     row(work, own_s, best, times[best], f"{times[best] / own_s:.2f}x", target)
 
 
-def race_with_build(work, vectors, queries, metric, target, k=10, peers=(("FAISS Flat", flat), ("scikit-learn", brute))):
+def race_with_build(
+    work, vectors, queries, metric, target, k=10, peers=(("FAISS Flat", flat), ("scikit-learn", brute))
+):
     assert_nearest(vectors, queries[:2], metric, ours(vectors, metric)(queries[:50], k)[:2])
 
     def whole(build):
@@ -71,7 +73,10 @@ def gaussian(rows, columns, queries, unit=False):
 
 def trees():
     for rows, columns, count in ((1_000_000, 3, 100_000), (200_000, 8, 20_000), (100_000, 16, 3000)):
-        vectors, queries = RANDOM.random((rows, columns), np.float32), RANDOM.random((count, columns), np.float32)
+        vectors, queries = (
+            RANDOM.random((rows, columns), np.float32),
+            RANDOM.random((count, columns), np.float32),
+        )
         builds = {
             "pykdtree": partial(KDTree, vectors),
             "SciPy": partial(cKDTree, vectors, balanced_tree=False, compact_nodes=False),
@@ -84,7 +89,12 @@ def trees():
         }
         build = partial(ours, vectors, name="kdtree")
         assert_nearest(vectors, queries[:3], "euclidean", build()(queries, 10)[:3])
-        race(f"`kdtree` search, {rows:,} x {columns}, {count:,} queries", partial(build(), queries, 10), searches, "3x")
+        race(
+            f"`kdtree` search, {rows:,} x {columns}, {count:,} queries",
+            partial(build(), queries, 10),
+            searches,
+            "3x",
+        )
         race(f"`kdtree` build, {rows:,} x {columns}", build, builds, "1x")
 
 
@@ -107,7 +117,10 @@ def reduced():
         return " ".join(f"{name}={value}" for name, value in attempt.keywords.items())
 
     peers = {}
-    for factory, factors in (("PCA128,IVF256,SQ8,RFlat", (2, 3)), ("PCA128,IVF256,PQ64x4fs,RFlat", (7, 8, 10, 12))):
+    for factory, factors in (
+        ("PCA128,IVF256,SQ8,RFlat", (2, 3)),
+        ("PCA128,IVF256,PQ64x4fs,RFlat", (7, 8, 10, 12)),
+    ):
         search = ours(vectors, name="faiss", factory=factory)
         attempt = quickest(search, "nprobe", range(12, 30), [{"k_factor": factor} for factor in factors])
         peers[f"FAISS `{factory}` {label(attempt)}"] = attempt
@@ -135,8 +148,22 @@ def headline():
 
 def awkward_data():
     header(*COLUMNS)
-    for kind in ("huge column", "far clusters", "heavy tails", "duplicates", "tiny", "huge", "every magnitude"):
-        race_with_build(f"{kind}, 100,000 x 128", *awkward(kind, 100_000, 128, 3000), "euclidean", "0.67x", peers=[("FAISS Flat", flat)])
+    for kind in (
+        "huge column",
+        "far clusters",
+        "heavy tails",
+        "duplicates",
+        "tiny",
+        "huge",
+        "every magnitude",
+    ):
+        race_with_build(
+            f"{kind}, 100,000 x 128",
+            *awkward(kind, 100_000, 128, 3000),
+            "euclidean",
+            "0.67x",
+            peers=[("FAISS Flat", flat)],
+        )
 
 
 def cliffs():
@@ -144,10 +171,20 @@ def cliffs():
     vectors, queries = sentences()
     for k in (1, 10, 100, 1000):
         race_with_build(f"sentence embeddings, cosine, k = {k}", vectors, queries, "cosine", "1x", k)
-    for data, name in (((vectors, queries), "sentence embeddings"), (gaussian(50_000, 16, 200), "50,000 x 16")):
+    for data, name in (
+        ((vectors, queries), "sentence embeddings"),
+        (gaussian(50_000, 16, 200), "50,000 x 16"),
+    ):
         for size in (1, 8, 100):
-            searches = [partial(in_batches, build(data[0]), data[1][: 100 + size], size) for build in (ours, flat, brute)]
-            race(f"{name}, batches of {size}", searches[0], {"FAISS Flat": searches[1], "scikit-learn": searches[2]}, "1x")
+            searches = [
+                partial(in_batches, build(data[0]), data[1][: 100 + size], size) for build in (ours, flat, brute)
+            ]
+            race(
+                f"{name}, batches of {size}",
+                searches[0],
+                {"FAISS Flat": searches[1], "scikit-learn": searches[2]},
+                "1x",
+            )
     for columns in (2, 4, 16, 64, 1024, 4096):
         data = gaussian(min(200_000, 40_000_000 // columns), columns, 2000)
         for k in (1, 10, 1000):

@@ -5,14 +5,21 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 import nearbench
 from nearbench.exact import search
 from nearbench.protocol import METRICS
+from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 # rows, columns, queries, k
-SHAPES = [(1, 3, 5, 1), (70, 1, 9, 70), (333, 7, 2, 5), (900, 33, 13, 10), (9000, 18, 26, 3), (2500, 5, 7, 400)]
+SHAPES = [
+    (1, 3, 5, 1),
+    (70, 1, 9, 70),
+    (333, 7, 2, 5),
+    (900, 33, 13, 10),
+    (9000, 18, 26, 3),
+    (2500, 5, 7, 400),
+]
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -1,11 +1,17 @@
 import numpy as np
 import pytest
-from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 import nearbench
+from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 # rows, columns, queries, k, leaf size
-SHAPES = [(1, 3, 5, 1, 128), (70, 1, 9, 70, 1), (900, 33, 5, 10, 7), (3000, 3, 70, 4, 2), (45_000, 4, 8, 9, 128)]
+SHAPES = [
+    (1, 3, 5, 1, 128),
+    (70, 1, 9, 70, 1),
+    (900, 33, 5, 10, 7),
+    (3000, 3, 70, 4, 2),
+    (45_000, 4, 8, 9, 128),
+]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])

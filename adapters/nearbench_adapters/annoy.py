@@ -37,5 +37,5 @@ class Annoy:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = {min(k * factor, 10 * rows) for factor in (3, 20, 100, 400, 1500, 5000)}
-        return [{"trees": 10, "search_k": sorted(efforts)}]
+        efforts = [k * factor for factor in (3, 30, 100, 400, 1500, 6000) if factor == 3 or k * factor < 4 * rows]
+        return [{"trees": 10, "search_k": efforts}]

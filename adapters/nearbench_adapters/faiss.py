@@ -13,7 +13,11 @@ METRICS = {
     "inner_product": faiss.METRIC_INNER_PRODUCT,
 }
 # Our name for each search parameter: FAISS's name, the factory part that has it, and its default.
-KNOBS = {"nprobe": ("nprobe", "IVF|IMI", 1), "ef_search": ("efSearch", "^(.*,)?HNSW", 16), "k_factor": ("k_factor_rf", "RFlat|Refine", 1)}
+KNOBS = {
+    "nprobe": ("nprobe", "IVF|IMI", 1),
+    "ef_search": ("efSearch", "^(.*,)?HNSW", 16),
+    "k_factor": ("k_factor_rf", "RFlat|Refine", 1),
+}
 
 
 class Faiss:
@@ -25,7 +29,8 @@ class Faiss:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self._decline_misfits(len(vectors), metric)
         faiss.omp_set_num_threads(threads)
-        self.metric, self.threads, self.applied = metric, threads, ()
+        self.metric, self.threads = metric, threads
+        self.applied: tuple[int | None, ...] = ()
         # Big batches are ranked by |x|² - 2xq in float32, which loses the order far from the origin.
         self.shift = far_from_zero(vectors, metric, spreads=8)
         # Polysemous training takes 20 times longer, and only serves a search mode that is never set.
@@ -43,9 +48,14 @@ class Faiss:
         self.index.add(vectors)
 
     def search(
-        self, queries: Vectors, k: int, *,
-        nprobe: Count | None = None, ef_search: Count | None = None, k_factor: Count | None = None,
-    ) -> Ids:  # fmt: skip
+        self,
+        queries: Vectors,
+        k: int,
+        *,
+        nprobe: Count | None = None,
+        ef_search: Count | None = None,
+        k_factor: Count | None = None,
+    ) -> Ids:
         faiss.omp_set_num_threads(self.threads)  # it holds for the calling thread only
         if self.applied != (values := (nprobe, ef_search, k_factor)):
             self.applied = ()
@@ -84,5 +94,5 @@ class Faiss:
                 codes = 64 if reduce else dimensions // 2
                 factory = f"{reduce}IVF{lists},PQ{codes}x4fs,RFlat"
                 proposals.append({"factory": factory, "nprobe": probes, "k_factor": 4})
-        efforts = {min(effort, rows) for effort in (max(2, k // 2), k, 2 * k, 4 * k, 10 * k, 25 * k)}
-        return [*proposals, {"factory": "HNSW16", "ef_search": sorted(efforts)}]
+        efforts = [max(1, k // 3), *(k * factor for factor in (1, 2, 4, 10, 25, 80) if 4 * k * factor < rows)]
+        return [*proposals, {"factory": "HNSW16", "ef_search": efforts}]

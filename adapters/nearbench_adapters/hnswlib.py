@@ -41,5 +41,5 @@ class Hnswlib:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = {min(k * factor, rows) for factor in (1, 2, 4, 10, 25)}
-        return [{"m": 12, "ef_construction": 50, "ef_search": sorted(efforts)}]
+        efforts = [k * factor for factor in (1, 2, 4, 10, 25, 80) if factor == 1 or 4 * k * factor < rows]
+        return [{"m": 12, "ef_construction": 50, "ef_search": efforts}]

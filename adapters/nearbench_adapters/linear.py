@@ -18,4 +18,4 @@ class Linear:
         if dimensions < 48 or rows < 2000 or metric in ("manhattan", "chebyshev"):
             return [{}]
         reduced = sorted({max(16, dimensions // share // 8 * 8) for share in (12, 6, 3)})
-        return [{}, {"pca": reduced, "rerank": [k, 2 * k, 4 * k, 10 * k, 30 * k]}]
+        return [{}, {"pca": reduced, "rerank": [k, 2 * k, 4 * k, 10 * k, 25 * k]}]

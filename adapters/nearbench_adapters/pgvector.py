@@ -23,9 +23,12 @@ class Pgvector:
     metrics = tuple(METRICS)
 
     def __init__(
-        self, method: Literal["hnsw", "ivfflat"] = "hnsw", m: Count | None = None,
-        ef_construction: Count | None = None, lists: Count | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        method: Literal["hnsw", "ivfflat"] = "hnsw",
+        m: Count | None = None,
+        ef_construction: Count | None = None,
+        lists: Count | None = None,
+    ) -> None:
         given = {"m": m, "ef_construction": ef_construction, "lists": lists}
         self.method, self.options = method, ", ".join(f"{name} = {n:d}" for name, n in given.items() if n)
 
@@ -41,7 +44,9 @@ class Pgvector:
         operators, self.operator = METRICS[metric].split()
         self.applied: tuple[int | None, ...] = ()
         table = f"CREATE TEMP TABLE nearbench (id integer, embedding vector({vectors.shape[1]}))"
-        index = f"CREATE INDEX nearbench_index ON pg_temp.nearbench USING {self.method} (embedding vector_{operators}_ops)"
+        index = (
+            f"CREATE INDEX nearbench_index ON pg_temp.nearbench USING {self.method} (embedding vector_{operators}_ops)"
+        )
         try:
             self.server.execute(f"{table}; ALTER TABLE pg_temp.nearbench ALTER embedding SET STORAGE PLAIN")
             with self.server.cursor().copy("COPY pg_temp.nearbench FROM STDIN (FORMAT BINARY)") as copy:
@@ -86,5 +91,9 @@ class Pgvector:
         lists = max(1, round(rows**0.5))
         return [
             {"method": "hnsw", "ef_search": sorted({min(k * factor, 1000) for factor in (1, 2, 4, 10, 25)})},
-            {"method": "ivfflat", "lists": lists, "probes": [n for n in (1, 2, 4, 8, 16, 32, 64) if n <= lists]},
+            {
+                "method": "ivfflat",
+                "lists": lists,
+                "probes": [n for n in (1, 2, 4, 8, 16, 32, 64) if n <= lists],
+            },
         ]

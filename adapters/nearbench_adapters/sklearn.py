@@ -5,6 +5,8 @@ from threadpoolctl import ThreadpoolController
 
 from nearbench import Count, Ids, Settings, Unsupported, Vectors
 
+POOLS = ThreadpoolController()
+
 
 class Sklearn:
     """scikit-learn's exact NearestNeighbors."""
@@ -21,12 +23,12 @@ class Sklearn:
             raise Unsupported(f"scikit-learn's {self.algorithm} does not take cosine")
         self.model = NearestNeighbors(algorithm=self.algorithm, leaf_size=self.leaf_size, metric=metric)
         self.model.fit(vectors)
-        self.pools, self.threads = ThreadpoolController(), threads
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int) -> Ids:
         # Its job pool takes 10 ms to start. Brute force ignores n_jobs and follows OpenMP instead.
         self.model.n_jobs = self.threads if len(queries) >= 1000 and self.algorithm != "brute" else 1
-        with self.pools.limit(limits=self.threads):
+        with POOLS.limit(limits=self.threads):
             return self.model.kneighbors(queries, k, return_distance=False)
 
     @staticmethod

@@ -28,7 +28,10 @@ class Usearch:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         if self.options["dtype"] == "i8" and metric != "cosine":
             raise Unsupported("usearch's i8 storage discards the length of a vector, so it suits cosine only")
-        self.index, self.threads = Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options), threads
+        self.index, self.threads = (
+            Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options),
+            threads,
+        )
         self.index.add(np.arange(len(vectors)), vectors, threads=threads)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
@@ -43,6 +46,6 @@ class Usearch:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = {min(k * factor, rows) for factor in (1, 2, 4, 10, 25)}
+        efforts = [k * factor for factor in (1, 2, 4, 10, 25, 80) if factor == 1 or 4 * k * factor < rows]
         dtype = "i8" if metric == "cosine" and dimensions >= 128 else "f32"
-        return [{"dtype": dtype, "m": 12, "ef_construction": 50, "ef_search": sorted(efforts)}]
+        return [{"dtype": dtype, "m": 12, "ef_construction": 50, "ef_search": efforts}]

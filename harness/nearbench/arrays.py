@@ -73,7 +73,11 @@ def first_unusable(matrix: Array) -> tuple[int, int, str] | None:
         if not fine:
             row, column = np.argwhere(~(np.abs(part.astype(np.float64)) <= LARGEST_VALUE))[0]
             value = "NaN" if np.isnan(part[row, column]) else part[row, column]
-            return block.start + int(row), int(column), f"{value}; values must be finite and within ±{LARGEST_VALUE:g}"
+            return (
+                block.start + int(row),
+                int(column),
+                f"{value}; values must be finite and within ±{LARGEST_VALUE:g}",
+            )
     return None
 
 

@@ -4,16 +4,22 @@ The parent never imports an adapter: some libraries crash beside others, and a b
 break only itself.
 """
 
+import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nearbench.atomic import write_whole
+from nearbench.cache import cache_folder
+from nearbench.measure.machine import fingerprint, still_current
 from nearbench.measure.process import Worker, WorkerError
 from nearbench.parallel import available_cores, in_parallel
 from nearbench.protocol import Settings
-from nearbench.registry import anchored
+from nearbench.record import digest
+from nearbench.registry import anchored, installed
 
 _IMPORT_S = 60
 _CHECK_S = 120
@@ -38,10 +44,21 @@ def describe(values: dict[str, list[Settings]], shapes: Sequence[Sequence[Any]] 
     found = dict.fromkeys(values, Description())
 
     def ask(name: str) -> None:
+        # Importing a library only to read a signature can take a second, so answers are kept.
+        point = installed().get(name)
+        kept = (
+            cache_folder("indexes")
+            / f"{digest(name, point and point.value, values[name], shapes, sys.path, str(Path.cwd()))}.json"
+        )
+        if kept.exists() and still_current([(facts := json.loads(kept.read_bytes())).pop("software")])[0]:
+            found[name] = Description(**facts)
+            return
         with Worker() as worker:
             try:
                 late = f"importing it took over {_IMPORT_S} s"
                 reply = worker.call("describe", _IMPORT_S, late, name=name, values=values[name], shapes=shapes)
+                if code := reply.facts.pop("code", None):
+                    write_whole(kept, json.dumps(reply.facts | {"software": fingerprint(code)}))
                 found[name] = Description(**reply.facts)
             except WorkerError as error:
                 found[name] = Description(problem=(error.status, str(error)), log=worker.log)

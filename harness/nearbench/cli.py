@@ -21,7 +21,9 @@ Out = Annotated[Path | None, Option(help="The output folder.", show_default="res
 Queries = Annotated[str | None, Option(help="A file of queries.", show_default="a seeded sample, held out")]
 Label = Annotated[str | None, Option(help="The label's column, or a .npy or IDX file of labels.")]
 Columns = Annotated[str | None, Option(help="The columns that make the vectors, separated by commas.")]
-Metric = Annotated[str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product; or several, as a,b.")]
+Metric = Annotated[
+    str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product; or several, as a,b.")
+]
 Scaling = Annotated[str | None, Option(help="none, minmax or zscore; or several, as a,b.")]
 K = Annotated[str | None, Option("-k", help="Neighbours for each query; or several, as 1,10.")]
 Threads = Annotated[str | None, Option(help="Threads for each index.", show_default="every core")]
@@ -66,7 +68,9 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _root(version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+def _root(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
     """Which nearest-neighbour index should you use, and what will it cost in accuracy, time and memory?"""
 
 
@@ -194,7 +198,9 @@ def truth(
 
 
 @app.command()
-def check(index: Annotated[str, Argument(help="A name, file.py:Class or package.module:Class.")], param: Params = None) -> None:
+def check(
+    index: Annotated[str, Argument(help="A name, file.py:Class or package.module:Class.")], param: Params = None
+) -> None:
     """Check that an adapter keeps each promise of the protocol; exit 1 if not."""
     from nearbench.catalog import run_checks
     from nearbench.report.terminal import show

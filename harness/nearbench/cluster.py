@@ -79,7 +79,7 @@ class ClusterExecutor:
         """The machine of each live worker. Waits while there is none."""
 
         # Nested, so that it travels as code: the worker may have another nearbench, or none.
-        def their_version() -> str | None:
+        def their_version() -> Any:
             import importlib.util
 
             return importlib.util.find_spec("nearbench") and importlib.import_module("nearbench").__version__
@@ -93,7 +93,10 @@ class ClusterExecutor:
                 with suppress(OSError, KeyError):  # it left while we asked
                     if (theirs := self._on(worker, their_version)) != __version__:
                         has = f"nearbench version {theirs}" if theirs else "no nearbench"
-                        raise ValueError(f"the Dask worker {worker} has {has}, and this is version {__version__}; install the same on both")
+                        raise ValueError(
+                            f"the Dask worker {worker} has {has}, and this is version "
+                            f"{__version__}; install the same on both"
+                        )
                     self._surveyed[worker] = self._on(worker, this_machine)
             if workers := {worker: self._surveyed[worker] for worker in live if worker in self._surveyed}:
                 return workers

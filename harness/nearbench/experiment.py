@@ -52,7 +52,13 @@ class DatasetSpec(Strict):
     def load(self, seed: int) -> Dataset:
         columns = [str(column) for column in self.columns or ()]
         data = load_dataset(
-            self.source, self.queries, self.label, columns=columns, neighbors=self.neighbors, holdout=self.holdout, seed=seed
+            self.source,
+            self.queries,
+            self.label,
+            columns=columns,
+            neighbors=self.neighbors,
+            holdout=self.holdout,
+            seed=seed,
         )
         data.name = self.title
         return data
@@ -114,7 +120,9 @@ class Experiment(Strict):
         return anchored(index, self._origin.parent if self._origin and index not in self._only else Path())
 
     def out_folder(self, out: str | os.PathLike[str] | None) -> Path:
-        return Path("results", self.title.replace(":", "-").replace("/", "-")) if out is None else Path(out).expanduser()
+        return (
+            Path("results", self.title.replace(":", "-").replace("/", "-")) if out is None else Path(out).expanduser()
+        )
 
     def only_dataset(self, command: str) -> DatasetSpec:
         if len(self.dataset) > 1:
@@ -140,7 +148,9 @@ class Experiment(Strict):
         for index in self.index:
             place, colon, attribute = self.locate(index.name).rpartition(":")
             name = f"{relative(place) if place.endswith('.py') else place}{colon}{attribute}"
-            tables.append("[[index]]\n" + tomli_w.dumps(_unwrapped(index.model_dump(exclude_none=True) | {"name": name})))
+            tables.append(
+                "[[index]]\n" + tomli_w.dumps(_unwrapped(index.model_dump(exclude_none=True) | {"name": name}))
+            )
         return "\n".join(tables).lstrip().replace("[\n    ", "[").replace(",\n    ", ", ").replace(",\n]", "]")
 
 
@@ -203,7 +213,9 @@ def load_experiment(source: Any, options: Settings) -> Experiment:
     for number, spec in enumerate(experiment.dataset):
         for key in ("source", "queries", "neighbors", "label") if origin else ():
             if not isinstance(getattr(spec, key), str | None) and (key != "label" or type(spec.label) is not int):
-                raise ValueError(f"{origin}: [[dataset]] {number + 1}: {key} should be one text, not {getattr(spec, key)!r}")
+                raise ValueError(
+                    f"{origin}: [[dataset]] {number + 1}: {key} should be one text, not {getattr(spec, key)!r}"
+                )
         for key in spec.path_keys() if origin else ():
             setattr(spec, key, (origin or Path()).parent / Path(getattr(spec, key)).expanduser())
         try:

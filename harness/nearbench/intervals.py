@@ -41,7 +41,7 @@ def quantile_interval(samples: Array, quantile: float) -> Interval:
     upper = float(ordered[min(high, count - 1)])
     if high >= count:
         tail = ordered[count * 3 // 4 - (count > 1) :]
-        upper += float((tail - tail[0]).mean()) * (1 + math.log(math.log(0.025) / math.log(quantile) / count))
+        upper += float((tail - tail[0]).mean()) * (2 + math.log(math.log(0.025) / math.log(quantile) / count))
     estimate = float(np.quantile(ordered, quantile))
     return estimate, min(estimate, float(ordered[max(low, 0)])), max(estimate, upper)
 

@@ -19,7 +19,7 @@ class Journal:
         self._entries: dict[Point, dict[str, Any] | None] = dict.fromkeys(plan.points)
         self._machine = this_machine()
         self.notes = list(dict.fromkeys(problem.source.data.summary() for problem in plan.problems))
-        self.header = {
+        self.header: dict[str, Any] = {
             "title": plan.experiment.title,
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "experiment": plan.experiment.to_toml(store.folder),
@@ -39,7 +39,11 @@ class Journal:
 
     def _enter(self, point: Point, **entry: Any) -> None:
         problem = point.problem
-        self._entries[point] = {"identity": point.identity(), "data": problem.source.content, "truth": problem.truth_key} | entry
+        self._entries[point] = {
+            "identity": point.identity(),
+            "data": problem.source.content,
+            "truth": problem.truth_key,
+        } | entry
 
     def refuse(self, point: Point) -> None:
         assert point.refusal

@@ -1,9 +1,12 @@
 """Projection onto the principal components, without whitening."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nearbench.arrays import read_only, row_blocks, unit_rows
+from nearbench.arrays import read_only, row_blocks, spaced_sample, unit_rows
 from nearbench.parallel import in_parallel, split
 from nearbench.protocol import Array, Unsupported, Vectors
 
@@ -13,26 +16,37 @@ def check_components(components: int, rows: int, columns: int) -> None:
         raise Unsupported(f"pca = {components} is more than {rows} rows of {columns} dimensions allow")
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _scatter(rows: Array, mean: Array) -> Array:
+    """Centred first and brought near 1, rows multiply safely in float32, at twice the speed."""
+    centred = rows - mean.astype(np.float32)
+    extent = float(max(centred.max(), -centred.min())) or 1.0
+    centred /= np.float32(extent)
+    return (centred.T @ centred).astype(np.float64) * extent**2
+
+
 class Projection:
     """Rows are normalised first for cosine, and not centred for inner product."""
 
     def __init__(self, vectors: Vectors, components: int, metric: str, threads: int) -> None:
         check_components(components, *vectors.shape)
         self._normalise, self._threads = metric == "cosine", threads
-        self._blas = ThreadpoolController().select(user_api="blas")
         blocks = list(row_blocks(vectors, 1 << 21))
-        mean = np.zeros(vectors.shape[1])
+        mean: Any = np.zeros(vectors.shape[1])
         if metric != "inner_product":
             mean = sum(self._rows(vectors[b]).sum(axis=0, dtype=np.float64) for b in blocks) / len(vectors)
-        with self._blas.limit(limits=threads):
+        with _blas().limit(limits=threads):
             if len(vectors) < vectors.shape[1]:
                 axes = np.linalg.svd(self._rows(vectors) - mean, full_matrices=False)[2].T
             else:
-                centred = (self._rows(vectors[block]) - mean for block in blocks)
-                axes = np.linalg.eigh(sum(part.T @ part for part in centred))[1][:, ::-1]
+                axes = np.linalg.eigh(sum(_scatter(self._rows(vectors[block]), mean) for block in blocks))[1][:, ::-1]
         self._axes = np.ascontiguousarray(axes[:, :components], np.float32)
         # Subtracting after the product saves a pass, and costs precision only far from the origin.
-        spread = np.sqrt(np.square(self._rows(vectors[blocks[0]]) - mean).sum(axis=1).mean())
+        spread = np.sqrt(np.square(self._rows(spaced_sample(vectors, 100)) - mean).sum(axis=1).mean())
         self._before = mean.astype(np.float32) if np.linalg.norm(mean) > 4 * spread else None
         self._after = (mean @ self._axes * (self._before is None)).astype(np.float32)
 
@@ -48,6 +62,6 @@ class Projection:
             reduced[chunk] -= self._after
 
         # BLAS's own threads would spin on after the product, and slow the search that follows.
-        with self._blas.limit(limits=1):
+        with _blas().limit(limits=1):
             in_parallel(project, split(len(rows), self._threads, 1024, 64), self._threads)
         return read_only(reduced)

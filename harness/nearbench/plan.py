@@ -53,7 +53,7 @@ class Plan:
     descriptions: dict[str, Description]
 
 
-def _metrics(experiment: Experiment, spec: DatasetSpec, own: str | None = None) -> list[Any]:
+def _metrics(experiment: Experiment, spec: DatasetSpec, own: Any = None) -> list[Any]:
     return list(dict.fromkeys(spec.metric or experiment.metric or [own or "euclidean"]))
 
 
@@ -94,7 +94,9 @@ def _check_size(experiment: Experiment) -> None:
         if spec.title in (index.datasets or [spec.title])
     )  # fmt: skip
     if count > MOST_POINTS:
-        raise ValueError(f"{experiment.where}the matrix has {count} points, and the limit is {MOST_POINTS}; split it up")
+        raise ValueError(
+            f"{experiment.where}the matrix has {count} points, and the limit is {MOST_POINTS}; split it up"
+        )
 
 
 def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[str, Description]:
@@ -117,7 +119,9 @@ def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[st
     return descriptions
 
 
-def _propose(experiment: Experiment, names: list[str], problems: list[Problem]) -> tuple[list[IndexSpec], dict[str, Description]]:
+def _propose(
+    experiment: Experiment, names: list[str], problems: list[Problem]
+) -> tuple[list[IndexSpec], dict[str, Description]]:
     """Tables from the indexes' own proposals. An index that was not asked for by name may be passed over."""
     shapes = [(p.rows, p.columns, p.metric, max(experiment.k or [])) for p in problems]
     descriptions, tables = describe({experiment.locate(name): [] for name in names}, shapes), []
@@ -138,7 +142,16 @@ def _propose(experiment: Experiment, names: list[str], problems: list[Problem]) 
     return tables, descriptions
 
 
-def make_point(experiment: Experiment, problem: Problem, index: str, description: Description, params: Settings, k: int, threads: int, span: tuple[int, int] | None = None) -> Point:
+def make_point(
+    experiment: Experiment,
+    problem: Problem,
+    index: str,
+    description: Description,
+    params: Settings,
+    k: int,
+    threads: int,
+    span: tuple[int, int] | None = None,
+) -> Point:
     searched = {name: value for name, value in params.items() if name in description.search}
     built = {name: value for name, value in params.items() if name not in searched}
     if built.get("rerank"):
@@ -166,7 +179,15 @@ def _points(experiment: Experiment, problems: list[Problem], descriptions: dict[
         if problem.source.data.name in (table.datasets or [problem.source.data.name]):
             description, axes = descriptions[experiment.locate(table.name)], table.axes
             for threads, k, *values in product(experiment.threads or [], experiment.k or [], *axes.values()):
-                yield make_point(experiment, problem, table.name, description, dict(zip(axes, values, strict=True)), k, threads)
+                yield make_point(
+                    experiment,
+                    problem,
+                    table.name,
+                    description,
+                    dict(zip(axes, values, strict=True)),
+                    k,
+                    threads,
+                )
 
 
 def make_plan(experiment: Experiment) -> Plan:

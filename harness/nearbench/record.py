@@ -19,7 +19,12 @@ class Record:
 
     def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, facts=np.frombuffer(json.dumps(self.facts).encode(), np.uint8), **self.arrays)
+        np.savez(
+            buffer,
+            allow_pickle=False,
+            facts=np.frombuffer(json.dumps(self.facts).encode(), np.uint8),
+            **self.arrays,
+        )
         return buffer.getvalue()
 
     @classmethod

@@ -16,15 +16,21 @@ from nearbench.scores import IDENTITY, score_run
 # Repeats in one process cannot show how another process differs: in its memory layout, its core, the
 # hour. These allowances for that come from benchmarks/diff_trials.py. Each is (share, absolute).
 _BETWEEN_RUNS = {
-    "qps": (0.12, 0), "latency_p50_ms": (0.15, 0.002), "build_s": (0.2, 0.05), "index_bytes": (0.02, 1e6), "peak_bytes": (0.05, 4e6),
-}  # fmt: skip
+    "qps": (0.12, 0),
+    "latency_p50_ms": (0.15, 0.002),
+    "build_s": (0.2, 0.05),
+    "index_bytes": (0.02, 1e6),
+    "peak_bytes": (0.05, 4e6),
+}
 _COLUMNS = [*IDENTITY, "name", "measure", "old", "new", "change", "low", "high", "verdict", "note"]
 
 
 def _ratio(old: Row, new: Row, measure: str) -> Interval:
     share, absolute = _BETWEEN_RUNS[measure]
     before, after = (max(row[measure], 1e-9) for row in (old, new))
-    own = [math.log(row[f"{measure}_high"] / row[f"{measure}_low"]) / 2 for row in (old, new) if f"{measure}_low" in row]
+    own = [
+        math.log(row[f"{measure}_high"] / row[f"{measure}_low"]) / 2 for row in (old, new) if f"{measure}_low" in row
+    ]
     half = math.hypot(*own, math.log1p(share)) + math.log1p(absolute / min(before, after))
     return after / before, after / before / math.exp(half), after / before * math.exp(half)
 
@@ -47,7 +53,16 @@ def _compare(old: Row, new: Row, floor: float, recall_floor: float) -> Iterator[
             direction = (low > 1 and change > 1 + floor) - (high < 1 and change < 1 / (1 + floor))
         verdict = ("same", "better", "regression")[direction if measure in ("recall", "qps") else -direction]
         note = "timed while the machine was busy" if measure == "qps" and (old["busy"] or new["busy"]) else ""
-        yield {"measure": measure, "old": old[measure], "new": new[measure], "change": change, "low": low, "high": high, "verdict": verdict, "note": note}
+        yield {
+            "measure": measure,
+            "old": old[measure],
+            "new": new[measure],
+            "change": change,
+            "low": low,
+            "high": high,
+            "verdict": verdict,
+            "note": note,
+        }
 
 
 def _changes(old: Row | None, new: Row | None, floor: float, recall_floor: float) -> Iterator[dict[str, Any]]:
@@ -58,7 +73,11 @@ def _changes(old: Row | None, new: Row | None, floor: float, recall_floor: float
     else:
         verdict = "regression" if old["status"] == "ok" else "better" if new["status"] == "ok" else "same"
         cause = f": {new['error']}" if new["status"] != "ok" else ""
-        yield {"measure": "status", "verdict": verdict, "note": f"was {old['status']}, is {new['status']}{cause}"}
+        yield {
+            "measure": "status",
+            "verdict": verdict,
+            "note": f"was {old['status']}, is {new['status']}{cause}",
+        }
 
 
 def diff(

@@ -41,7 +41,9 @@ def _still_to_do(plan: Plan, store: Store, journal: Journal, executor: Executor,
         found = []
         for point in pending:
             outcome = store.load("points", f"{point.key}-{machine}")
-            facts, limits = outcome.facts if outcome else {"status": "failed"}, [point.job.timeout, point.job.max_memory]
+            if not outcome:
+                continue
+            facts, limits = outcome.facts, [point.job.timeout, point.job.max_memory]
             # A failure may have a passing cause, and a limit that was hit may have been raised.
             if facts["status"] in ("ok", "unsupported") or (facts["status"] != "failed" and facts["limits"] == limits):
                 found.append((point, facts["software"]))
@@ -80,7 +82,9 @@ def publish_results(store: Store) -> Finished:
     return Finished(scored, [store.publish(name, content) for name, content in zip(OUTPUTS, contents, strict=True)])
 
 
-def run_experiment(source: Any, out: str | os.PathLike[str] | None, force: bool, scheduler: str | None, **options: Any) -> Finished:
+def run_experiment(
+    source: Any, out: str | os.PathLike[str] | None, force: bool, scheduler: str | None, **options: Any
+) -> Finished:
     experiment = load_experiment(source, options)
     store = Store(experiment.out_folder(out))
     store.check_writable(*OUTPUTS)
@@ -110,7 +114,12 @@ def run_experiment(source: Any, out: str | os.PathLike[str] | None, force: bool,
 
 
 def run(
-    source: Any, out: str | os.PathLike[str] | None = None, *, force: bool = False, scheduler: str | None = None, **options: Any
+    source: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    force: bool = False,
+    scheduler: str | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Run a matrix, write `results.csv` and `report.html` in `out`, and return the results.
 

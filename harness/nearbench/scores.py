@@ -43,7 +43,9 @@ def _distance_ratio(ids: Array, distances: Array, true: Array) -> float:
     found = np.sort(np.where(counted(ids), distances, np.inf), axis=1)
     ours, best = (np.where(np.isfinite(found), values, 0).sum(axis=1) for values in (found, true))
     usable = (best > 0) | ((ours == 0) & np.isfinite(found[:, 0]))
-    return float(np.divide(ours, best, out=np.ones(len(ours)), where=best > 0)[usable].mean()) if usable.any() else np.nan
+    return (
+        float(np.divide(ours, best, out=np.ones(len(ours)), where=best > 0)[usable].mean()) if usable.any() else np.nan
+    )
 
 
 def _prediction_scores(ids: Array, true_ids: Array, targets: Array, actual: Array) -> dict[str, float]:
@@ -61,14 +63,18 @@ def score(outcome: Record, truth: Record) -> dict[str, Any]:
     true = truth.arrays["distances"][first:, :k]
     recalls = _recalls(ids, distances, true, metric)
     seconds, quickest, slowest = time_interval(arrays["batch_s"], arrays["probe_s"])
-    row = {name: facts[name] for name in ("build_s", "index_bytes", "peak_bytes", "memory_method", "cpu_per_wall", "busy")}
+    row = {
+        name: facts[name] for name in ("build_s", "index_bytes", "peak_bytes", "memory_method", "cpu_per_wall", "busy")
+    }
     row |= _ranged("recall", (1.0, 1.0, 1.0) if facts["exact"] and recalls.min() == 1 else share_interval(recalls))
     row |= _ranged("qps", (count / seconds, count / slowest, count / quickest))
     for percent in (50, 95, 99):
         row |= _ranged(f"latency_p{percent}_ms", quantile_interval(1000 * arrays["single_s"], percent / 100))
     if "targets" in truth.arrays:
         rows = slice(first, first + count)
-        row |= _prediction_scores(ids, truth.arrays["ids"][rows, :k], truth.arrays["targets"], truth.arrays["query_targets"][rows])
+        row |= _prediction_scores(
+            ids, truth.arrays["ids"][rows, :k], truth.arrays["targets"], truth.arrays["query_targets"][rows]
+        )
     return row | {
         "n_queries": count,
         "n_queries_total": len(truth.arrays["ids"]),

@@ -41,7 +41,9 @@ class Store:
     def manifest(self, required: bool = True) -> dict[str, Any]:
         manifest = self._json("run.json")
         if required and not manifest:
-            raise ValueError(f"{self.folder} holds no stored run; make one with: nearbench run SOURCE --out {self.folder}")
+            raise ValueError(
+                f"{self.folder} holds no stored run; make one with: nearbench run SOURCE --out {self.folder}"
+            )
         if manifest and manifest.get("format_version") != FORMAT_VERSION:
             raise ValueError(
                 f"{self.folder} has format version {manifest.get('format_version')}, and this nearbench reads "

@@ -98,7 +98,10 @@ def disagreement(problem: Problem, distances: Array) -> str | None:
     wrong = int((~as_near_as(found, distances[:, k - 1 : k], problem.metric)).any(axis=1).sum())
     if not wrong:
         return None
-    return f"{data.name}: its own neighbours disagree with the exact ones on {wrong:,} of {len(found):,} queries; using ours"
+    return (
+        f"{data.name}: its own neighbours disagree with the exact ones on "
+        f"{wrong:,} of {len(found):,} queries; using ours"
+    )
 
 
 def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> None:
@@ -113,7 +116,9 @@ def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> 
     problem = single_problem(experiment, "truth")
     k = check_k(max(experiment.k or [min(100, problem.rows)]), problem.rows)
     (vectors, queries), restore = problem.arrays, np.argsort(problem.source.order)
-    ids, distances = checked_neighbors(vectors, queries, k, problem.metric, max(experiment.threads or [available_cores()]))
+    ids, distances = checked_neighbors(
+        vectors, queries, k, problem.metric, max(experiment.threads or [available_cores()])
+    )
     if note := disagreement(problem, distances):
         say(note)
     output.parent.mkdir(parents=True, exist_ok=True)

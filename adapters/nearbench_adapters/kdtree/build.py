@@ -50,9 +50,9 @@ def build_tree(vectors: Vectors, leaf_size: int, threads: int) -> Tree:
     # The top of the tree is cut into branches that fit the cache and can grow on separate threads.
     whole = np.array((0, 0, 0, 0, rows, 0), NODE)
     top = grow(whole, max(leaf_size, 20_000, rows * 2 // (threads + 1)))
-    tips = np.flatnonzero(top["child"] == 0)
+    tips = np.flatnonzero(top["child"] == 0).tolist()
     branches: dict[int, Array] = {}
-    in_parallel(lambda tip: branches.update({tip: grow(top[tip], leaf_size)}), tips.tolist(), threads)
+    in_parallel(lambda tip: branches.update({tip: grow(top[tip], leaf_size)}), tips, threads)
     pieces = [top]
     for tip in tips:
         branch = branches[tip]
@@ -77,7 +77,7 @@ def _lay_out(vectors: Vectors, ids: Array, nodes: Array, threads: int) -> tuple[
 
 
 @inlined
-def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) -> tuple[int, float]:
+def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) -> tuple[int, np.float32]:
     size = min(len(members), len(sample) if len(members) > 1024 else 15)
     stride, first = len(members) // size, vectors[members[0]]
     totals, squares = sums[0], sums[1]
@@ -127,9 +127,16 @@ def _partition(vectors: Vectors, members: Array, column: int, pivot: float, spar
 
 @kernel
 def _grow(
-    vectors: Vectors, ids: Array, nodes: Array, done: int, used: int, leaf_size: int, spare: Array,
-    sums: Array, sample: Array,
-) -> tuple[int, int]:  # fmt: skip
+    vectors: Vectors,
+    ids: Array,
+    nodes: Array,
+    done: int,
+    used: int,
+    leaf_size: int,
+    spare: Array,
+    sums: Array,
+    sample: Array,
+) -> tuple[int, int]:
     """Split nodes `done` onwards until all are leaves or `nodes` is full."""
     while done < used and used + 2 <= len(nodes):
         node = nodes[done]

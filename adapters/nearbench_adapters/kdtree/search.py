@@ -88,14 +88,19 @@ def _kth_smallest(_: Any, values: Any, k: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         singles, counts = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(cgutils.int32_t, LANES)
-        every, below = builder.load(builder.bitcast(data, singles.as_pointer()), align=4), ir.Constant(counts, None)
+        every, below = (
+            builder.load(builder.bitcast(data, singles.as_pointer()), align=4),
+            ir.Constant(counts, None),
+        )
         for lane in range(LANES):
             one = splat(builder, builder.load(builder.gep(data, [cgutils.int32_t(lane)])), LANES)
             below = builder.add(below, builder.zext(builder.fcmp_ordered("<", one, every), counts))
         early = builder.icmp_signed("<", below, splat(builder, arguments[1], LANES))
         # Distances are not negative, so their bits order as they do.
         bits = builder.select(early, builder.bitcast(every, counts), ir.Constant(counts, None))
-        return builder.bitcast(call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", counts.element, bits), singles.element)
+        return builder.bitcast(
+            call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", counts.element, bits), singles.element
+        )
 
     return types.float32(values, types.int32), emit
 
@@ -123,9 +128,7 @@ def _first_limit(metric: int, blocks: Array, query: Array, k: int, scratch: Scra
 
 
 @inlined
-def _scan_leaf(
-    metric: int, blocks: Array, block_ids: Array, query: Array, limit: float, scratch: Scratch
-) -> None:
+def _scan_leaf(metric: int, blocks: Array, block_ids: Array, query: Array, limit: float, scratch: Scratch) -> None:
     ids, distances = scratch.ids, scratch.distances
     rough_limit = np.float32(_generous(limit, len(query)))
     for block in range(len(blocks)):
@@ -151,9 +154,7 @@ def find_homes(tree: Tree, queries: Vectors, homes: Array) -> None:
 
 
 @kernel
-def search_tree(
-    metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, answers: Array
-) -> None:
+def search_tree(metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, answers: Array) -> None:
     ids, distances = scratch.ids, scratch.distances
     nodes, gaps, pending, k = tree.nodes, scratch.gaps, scratch.pending, answers.shape[1]
     for position in range(len(order)):
@@ -194,4 +195,3 @@ def search_tree(
         answer = answers[order[position]]
         for slot in range(k):
             answer[slot] = ids[np.uint64(len(ids) - k + slot)]
-

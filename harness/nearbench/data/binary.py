@@ -14,7 +14,12 @@ from nearbench.protocol import Array
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-MNIST_FILES = ("train-images-idx3-ubyte", "t10k-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-labels-idx1-ubyte")
+MNIST_FILES = (
+    "train-images-idx3-ubyte",
+    "t10k-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
 _NPZ_NAMES = {
     "vectors": ("vectors", "train", "base", "x", "x_train", "embeddings", "data"),
     "queries": ("queries", "query", "test", "x_test"),
@@ -27,7 +32,7 @@ def from_arrays(vectors: Array, queries: Array | None = None, *labels: Array | N
     """Images of shape (rows, height, width) are flattened."""
     image_shape = (vectors.shape[1], vectors.shape[2]) if vectors.ndim == 3 else None
     flat = [a if a is None or a.ndim < 3 else a.reshape(len(a), math.prod(a.shape[1:])) for a in (vectors, queries)]
-    return Dataset(*flat, *labels, image_shape=image_shape, label="labels")  # type: ignore[arg-type, misc]
+    return Dataset(*flat, *labels, image_shape=image_shape)  # type: ignore[arg-type, misc]
 
 
 def _npy_header(path: Path, file: object) -> tuple[tuple[int, ...], bool, np.dtype]:

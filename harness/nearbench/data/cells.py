@@ -62,7 +62,9 @@ def parse_vectors(texts: Any) -> Any:
     """Texts such as `[0.1, 0.2]` or `[0.1 0.2]` as a list array of float64."""
     texts = texts.combine_chunks().cast(pa.large_string())
     ends = pc.binary_join_element_wise(
-        pc.utf8_slice_codeunits(texts, 0, 1), pc.utf8_slice_codeunits(texts, -1), pa.scalar("", pa.large_string())
+        pc.utf8_slice_codeunits(texts, 0, 1),
+        pc.utf8_slice_codeunits(texts, -1),
+        pa.scalar("", pa.large_string()),
     )
     if (row := first_true(pc.invert(matches(ends, r"\[\]|\(\)|\{\}")))) is not None:
         cell = texts[row].as_py() or ""

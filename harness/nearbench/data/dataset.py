@@ -27,7 +27,7 @@ class Dataset:
     def summary(self) -> str:
         rows, dimensions = self.vectors.shape
         parts = [f"{rows:,} rows and {len(self.queries):,} queries of {dimensions:,} dimensions"]
-        parts.append(f"label: {self.label}" if self.labels is not None else "no label")
+        parts.append("no label" if self.labels is None else f"label: {self.label}" if self.label else "labelled")
         if self.left_out:
             parts.append(f"left out: {listed(self.left_out)}")
         return f"{self.name}: {'; '.join(parts + self.notes)}"
@@ -67,6 +67,6 @@ def encode_labels(data: Dataset, task: str | None) -> tuple[str, Array | None, A
     elif both.dtype.kind in "fiub":
         targets = both.astype(np.float64)
     else:
-        raise ValueError(f'{data.name}: regression needs numbers, but "{data.label}" holds text')
+        raise ValueError(f"{data.name}: regression needs numbers, but the labels are text")
     rows = len(data.labels)
     return task, classes, targets[:rows], None if data.query_labels is None else targets[rows:]

@@ -27,7 +27,9 @@ def _separator(lines: list[str]) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = _SEPARATORS
     try:
-        return sniffer.sniff("\n".join(line.replace("'", "") for line in body[-10:]), "".join(_SEPARATORS[:-1])).delimiter
+        return sniffer.sniff(
+            "\n".join(line.replace("'", "") for line in body[-10:]), "".join(_SEPARATORS[:-1])
+        ).delimiter
     except csv.Error:  # a ragged row, one column, or spaces
         return next((mark for mark in _SEPARATORS if 2 * sum(mark in line for line in body) > len(body)), ",")
 
@@ -50,7 +52,7 @@ def read_delimited(path: Path, request: Request) -> Dataset:
     rows = [record for _, record in head]
     if not any(map(any, rows)):
         raise ValueError(f"{path} has no data rows")
-    first, has_header = find_header(rows, request.label or (request.base and request.base.label))
+    first, has_header = find_header(rows, request)
     start = first + has_header
     if not any(map(any, rows[start:])):
         raise ValueError(f"{path} has no data rows")
@@ -74,7 +76,9 @@ def read_delimited(path: Path, request: Request) -> Dataset:
             table = pyarrow.csv.read_csv(
                 stream,
                 pyarrow.csv.ReadOptions(column_names=names, skip_rows=head[start][0], block_size=block_bytes),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                ),
                 pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True, decimal_point=mark or "."),
             )
     except pa.ArrowInvalid:

@@ -44,7 +44,10 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
     def download(url: str, target: str, _: Any) -> None:
         with requests.get(url, headers={"User-Agent": f"nearbench/{__version__}"}, stream=True, timeout=20) as reply:
             reply.raise_for_status()
-            with Progress(int(reply.headers.get("Content-Length", 0))) as progress, Path(target).open("wb") as file:
+            with (
+                Progress(int(reply.headers.get("Content-Length", 0))) as progress,
+                Path(target).open("wb") as file,
+            ):
                 progress.begin(f"downloading {path.name}")
                 for piece in reply.iter_content(1 << 20):
                     progress.advance(file.write(piece))

@@ -17,7 +17,7 @@ def read_excel(path: Path, request: Request) -> Dataset:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             head = [list(map(cell_text, row)) for row in islice(rows, HEAD_ROWS)]
             if sum(any(map(looks_numeric, row)) for row in head) >= (2 if len(book.sheet_names) > 1 else 1):
                 break
@@ -25,7 +25,7 @@ def read_excel(path: Path, request: Request) -> Dataset:
             raise ValueError(f"{path} has no sheet with data rows of numbers")
     except CalamineError as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from None
-    first, has_header = find_header(head, request.label or (request.base and request.base.label))
+    first, has_header = find_header(head, request)
     start = first + has_header
     columns = [
         column_of([None if cell == "" else cell for cell in column] if "" in column else column)

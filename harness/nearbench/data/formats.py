@@ -34,7 +34,15 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise ValueError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from None
-    except (ValueError, OSError, EOFError, zlib.error, zipfile.BadZipFile, csv.Error, NotImplementedError) as error:
+    except (
+        ValueError,
+        OSError,
+        EOFError,
+        zlib.error,
+        zipfile.BadZipFile,
+        csv.Error,
+        NotImplementedError,
+    ) as error:
         if isinstance(error, ValueError) and str(error).startswith(str(path)):
             raise
         reason = error.strerror if isinstance(error, FileNotFoundError | PermissionError) else error

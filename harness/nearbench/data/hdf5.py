@@ -61,7 +61,10 @@ def write_hdf5(path: Path, vectors: Array, queries: Array, metric: str, ids: Arr
     dtype = np.result_type(vectors.dtype.newbyteorder("="), queries.dtype.newbyteorder("="), np.float32)
     with h5py.File(path, "w") as file:
         file.attrs.update(
-            type="dense", distance=_OUR_METRICS.get(metric, metric), dimension=vectors.shape[1], point_type="float"
+            type="dense",
+            distance=_OUR_METRICS.get(metric, metric),
+            dimension=vectors.shape[1],
+            point_type="float",
         )
         file.attrs["generator"] = "nearbench"
         for name, matrix in (("train", vectors), ("test", queries)):

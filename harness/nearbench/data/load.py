@@ -63,7 +63,11 @@ def _checked_labels(labels: Any, rows: int, where: str) -> Array | None:
         raise ValueError(f"{where} has {rows} rows, but its labels have the shape {labels.shape}")
     labels = labels.reshape(rows)
     if labels.dtype == object:
-        if gaps := [row for row, label in enumerate(labels) if label is None or str(label) in ("nan", "<NA>") and not isinstance(label, str)]:
+        if gaps := [
+            row
+            for row, label in enumerate(labels)
+            if label is None or str(label) in ("nan", "<NA>") and not isinstance(label, str)
+        ]:
             raise ValueError(f"{where}: the label of row {gaps[0]} is missing")
         labels = np.array(labels.tolist())
     as_matrix(labels[:, None] if labels.dtype.kind == "f" else [[0]], f"{where}, labels")
@@ -96,7 +100,7 @@ def load_dataset(
     data.vectors = as_matrix(data.vectors, where)
     if label is not None and column is None:
         data.labels, data.query_labels = read_array(Path(label)) if is_label_file(label) else label, None
-        data.label = Path(label).name if is_label_file(label) else "given"
+        data.label = Path(label).name if is_label_file(label) else None
     data.labels = _checked_labels(data.labels, len(data.vectors), where)
 
     if queries is not None:

@@ -19,7 +19,9 @@ from nearbench.data.dataset import Dataset, Request, listed
 from nearbench.protocol import Array
 
 LABEL_NAMES = ("label", "labels", "class", "target")
-_ROW_NUMBER_NAME = re.compile(r"|id|idx|index|#|no\.?|row|row ?(id|no|num|number|names?)|unnamed: \d+|index level \d+|.* id")
+_ROW_NUMBER_NAME = re.compile(
+    r"|id|idx|index|#|no\.?|row|row ?(id|no|num|number|names?)|unnamed: \d+|index level \d+|.* id"
+)
 
 
 def name_key(name: str) -> str:

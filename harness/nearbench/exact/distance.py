@@ -31,7 +31,7 @@ def stored_type(matrix: Array) -> np.dtype:
 def as_rows(matrix: Array) -> Rows:
     dtype = stored_type(matrix)
     members = _NOTHING.copy()
-    members[_STORED_TYPES.index(dtype)] = read_only(np.require(matrix, dtype, "CA"))
+    members[_STORED_TYPES.index(dtype)] = read_only(np.require(matrix, dtype, ["C", "A"]))
     return Rows(*members)
 
 
@@ -127,9 +127,15 @@ def measure(metric: int, query: Array, rows: Rows, chosen: Array, distances: Arr
 
 @kernel
 def measure_candidates(
-    metric: int, rows: Rows, queries: Rows, candidates: Array, measured: Array, values: Array,
-    ids: Array, distances: Array,
-) -> None:  # fmt: skip
+    metric: int,
+    rows: Rows,
+    queries: Rows,
+    candidates: Array,
+    measured: Array,
+    values: Array,
+    ids: Array,
+    distances: Array,
+) -> None:
     """Fill `measured`, and sort the best candidates into the heaps unless those have no columns."""
     for query in range(len(candidates)):
         load_row(queries, query, metric, values)

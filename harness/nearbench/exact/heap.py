@@ -18,7 +18,7 @@ from nearbench.protocol import Array
 
 _GROUP = 8
 # Shifting and sifting measured level at about this width.
-_WIDEST_SORTED = 256
+_WIDEST_SORTED = 640
 
 
 def heap_width(k: int) -> int:

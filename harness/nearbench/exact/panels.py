@@ -36,15 +36,15 @@ def packed_row_bytes(columns: int, packing: Packing) -> int:
     return (4 * words_in_row(columns, packing) + 24, 8 * columns + 8, 0)[packing]
 
 
-def pack(
-    vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packing, threads: int
-) -> list[Block]:
+def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packing, threads: int) -> list[Block]:
     """Pack `vectors`; return the whole block, then the same split in `threads` parts."""
     count, columns = vectors.shape
     coded, rows = packing == Packing.CODED, as_rows(vectors)
     height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
     panels = -(-count // height)
-    words = aligned_zeros((panels, words_in_row(columns, packing) + (packing != Packing.NONE), CODED_PANEL_ROWS), np.int32)
+    words = aligned_zeros(
+        (panels, words_in_row(columns, packing) + (packing != Packing.NONE), CODED_PANEL_ROWS), np.int32
+    )
     gates = aligned_zeros((panels, 3 * coded, CODED_PANEL_ROWS), np.float32)
     offsets = np.empty(count * coded)
 
@@ -73,7 +73,7 @@ def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) ->
             scale, offset, error, length = round_row(metric, grid, values, codes)
             if metric != MANHATTAN and metric != CHEBYSHEV:
                 # The multiply-add takes the row signed; starting from this sum cancels the query's bias.
-                total = 0
+                total = np.int64(0)
                 for column in range(len(values)):
                     total += np.int64(codes[column]) - 128
                     codes[column] ^= 128

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from nearbench.arrays import as_matrix, check_count, check_k, check_metric
+from nearbench.exact.candidates import capacity, new_scratch
 from nearbench.exact.distance import as_rows, compact, measure_candidates, stored_type
 from nearbench.exact.heap import empty_heaps, merge_and_sort
 from nearbench.exact.panels import Block, Packing, pack, packed_row_bytes
 from nearbench.exact.quantize import MOST_CODED_COLUMNS, fit_grid
-from nearbench.exact.scan import capacity, new_scratch, scan
+from nearbench.exact.scan import scan
 from nearbench.exact.tile import TILE_QUERIES
 from nearbench.parallel import available_cores, in_parallel, split
 from nearbench.protocol import METRICS, Array
@@ -73,7 +74,15 @@ class ExactScan:
             part, chunk = task
             scratch = new_scratch(chunk.stop - chunk.start, columns, k, packing)
             heaps = ids[part, chunk], distances[part, chunk]
-            scan(self._metric, self._grid, blocks[part], as_rows(queries[chunk]), scratch, *heaps, credit[part, chunk])
+            scan(
+                self._metric,
+                self._grid,
+                blocks[part],
+                as_rows(queries[chunk]),
+                scratch,
+                *heaps,
+                credit[part, chunk],
+            )
 
         kept = self._kept if packing == Packing.CODED else None
         packed: Iterable[list[Block]] = kept or self._stream(packing)
@@ -118,7 +127,7 @@ class Rescorer:
         return self._measure(queries, candidates, k)[1][:, -k:].copy()
 
     def _measure(self, queries: Array, candidates: Array, k: int) -> tuple[Array, Array]:
-        candidates = np.require(candidates, np.int64, "CW")
+        candidates = np.require(candidates, np.int64, ["C", "W"])
         measured, (ids, distances) = np.empty(candidates.shape), empty_heaps(len(queries), k)
 
         def measure_chunk(chunk: slice) -> None:

@@ -45,7 +45,11 @@ def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}", _WORDS, total, unsigned, signed)
     # Products of 16-bit pairs, which LLVM turns into pmaddwd on x86 and smull on ARM.
     halves, widened = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, 2 * _LANES)
-    eight, left, right = _filled(halves, 8), builder.bitcast(unsigned, halves), builder.bitcast(signed, halves)
+    eight, left, right = (
+        _filled(halves, 8),
+        builder.bitcast(unsigned, halves),
+        builder.bitcast(signed, halves),
+    )
     low = builder.and_(left, _filled(halves, 255)), builder.ashr(builder.shl(right, eight), eight)
     high = builder.lshr(left, eight), builder.ashr(right, eight)
     for pair in (low, high):
@@ -112,7 +116,9 @@ class _Emitter:
             first = builder.mul(word, I64(TILE_REGISTERS))
             return [self._load(self.panel, kind, first, register) for register in range(TILE_REGISTERS)]
 
-        totals = [[cgutils.alloca_once_value(builder, start) for start in row_words(I64(0))] for _ in range(TILE_QUERIES)]
+        totals = [
+            [cgutils.alloca_once_value(builder, start) for start in row_words(I64(0))] for _ in range(TILE_QUERIES)
+        ]
         with cgutils.for_range(builder, builder.zext(self._load(self.visits, I32), I64)) as loop:
             rows = row_words(builder.zext(self._load(self.visits, I32, loop.index, 1), I64))
             first = builder.mul(loop.index, I64(TILE_QUERIES))
@@ -125,9 +131,7 @@ class _Emitter:
     def _coded_test(self, query: int, register: int, total: Any) -> Any:
         """sum * scale + reach * aim[0] + floor * aim[1] > aim[2]. A NaN lets the row through."""
         builder = self.builder
-        scale, reach, floor = (
-            self._load(self.gates, _SINGLES, gate * TILE_REGISTERS + register) for gate in range(3)
-        )
+        scale, reach, floor = (self._load(self.gates, _SINGLES, gate * TILE_REGISTERS + register) for gate in range(3))
         aim = [splat(builder, self._load(self.aims, ir.FloatType(), 4 * query + n), _LANES) for n in range(3)]
         key = builder.fmul(floor, aim[1])
         for left, right in ((reach, aim[0]), (builder.sitofp(total, _SINGLES), scale)):

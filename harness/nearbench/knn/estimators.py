@@ -36,7 +36,13 @@ class _KNN(BaseEstimator):
         check_weights(self.weights, self.metric)
         threads = available_cores() if self.threads is None else check_count(self.threads, "threads")
         wrappers = {name: value for name, value in (("pca", self.pca), ("rerank", self.rerank)) if value}
-        self._recipe = as_matrix(X, "X"), self.metric, threads, self.index, (self.index_params or {}) | wrappers
+        self._recipe = (
+            as_matrix(X, "X"),
+            self.metric,
+            threads,
+            self.index,
+            (self.index_params or {}) | wrappers,
+        )
         self._neighbors, self.targets_ = Neighbors(*self._recipe), targets
         return self
 

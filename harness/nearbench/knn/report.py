@@ -20,12 +20,19 @@ _MOST_CLASSES_DRAWN = 30
 def headline(study: Record) -> str:
     table = pd.DataFrame(study.facts["table"])
     best = table[table["chosen"]].iloc[0]
-    choice = f"Choose k = {best['k']}, {best['metric']} distance, a {best['weights']} vote and scaling {best['scaling']}."
+    choice = (
+        f"Choose k = {best['k']}, {best['metric']} distance, a {best['weights']} vote and scaling {best['scaling']}."
+    )
     tested = "actual" in study.arrays
     if study.facts["classes"] is None:
-        scores = f"Cross-validated: RMSE {figure(best['cv_rmse'])}, MAE {figure(best['cv_mae'])}, R² {best['cv_score']:.3f}."
+        scores = (
+            f"Cross-validated: RMSE {figure(best['cv_rmse'])}, MAE {figure(best['cv_mae'])}, R² {best['cv_score']:.3f}."
+        )
         if tested:
-            scores += f" Held out: RMSE {figure(best['test_rmse'])}, MAE {figure(best['test_mae'])}, R² {best['test_score']:.3f}."
+            scores += (
+                f" Held out: RMSE {figure(best['test_rmse'])}, MAE "
+                f"{figure(best['test_mae'])}, R² {best['test_score']:.3f}."
+            )
     else:
         scores = f"Cross-validated accuracy: {best['cv_score']:.2%}."
         if tested:
@@ -33,20 +40,26 @@ def headline(study: Record) -> str:
             scores += " Held out: {:,} of {:,} right, {:.2%} (95% interval {:.2%} to {:.2%}).".format(
                 right.sum(), len(right), *share_interval(right)
             )
-    return f"{choice} {scores} {table['tied_with_best'].sum() - 1} of the other {len(table) - 1} settings cannot be told from it."
+    return (
+        f"{choice} {scores} {table['tied_with_best'].sum() - 1} of the other "
+        f"{len(table) - 1} settings cannot be told from it."
+    )
 
 
 def _curves(rows: list[dict[str, Any]], error: str) -> Spec:
     """Lines with a band of one standard deviation over the folds."""
     x, y = number_axis("k", "k", log=True), number_axis("error", error)
-    x["axis"]["values"] = sorted({row["k"] for row in rows})
+    x["axis"] = {"values": sorted({row["k"] for row in rows}), "labelOverlap": True}
     colours = [PALETTE[place] for place in (1, 7, 2, 3, 0)]
     colour = {"field": "curve", "type": "nominal", "sort": None, "scale": {"range": colours}}
     tips = [{"field": "curve"}, {"field": "k"}, {"field": "error", "format": ".4~r"}]
     band = {"x": x, "y": y | {"field": "low"}, "y2": {"field": "high"}, "color": colour}
     layers: list[Spec] = [
         {"mark": {"type": "area", "opacity": 0.15}, "encoding": band},
-        {"mark": {"type": "line", "point": True}, "encoding": {"x": x, "y": y, "color": colour, "tooltip": tips}},
+        {
+            "mark": {"type": "line", "point": True},
+            "encoding": {"x": x, "y": y, "color": colour, "tooltip": tips},
+        },
     ]
     spec = chart(layers, 300, data={"values": rows})
     spec["config"]["legend"]["symbolOpacity"] = 1
@@ -67,7 +80,10 @@ def _error_charts(table: pd.DataFrame, classifying: bool) -> Charts:
         ]
 
     # Under a distance vote each training row outvotes all its neighbours, and the error is always 0.
-    vote, error = "uniform" if "uniform" in set(table["weights"]) else best["weights"], "Error rate" if classifying else "RMSE"
+    vote, error = (
+        "uniform" if "uniform" in set(table["weights"]) else best["weights"],
+        "Error rate" if classifying else "RMSE",
+    )
     both = curve("validation", "cv", weights=vote) + curve("training", "train", weights=vote)
     specs = {f"Training and validation error against k ({vote} vote)": _curves(both, error)}
     for key, name in (("scaling", "scaling"), ("metric", "metric"), ("weights", "vote")):
@@ -80,16 +96,34 @@ def _error_charts(table: pd.DataFrame, classifying: bool) -> Charts:
 def _confusion(classes: list[str], predicted: Array, actual: Array) -> Block:
     names = [*map(printable, classes), "(none)"]
     pairs, counts = np.unique(np.column_stack([actual, predicted]), axis=0, return_counts=True)
-    cells = [{"actual": names[a], "predicted": names[p], "queries": int(n)} for (a, p), n in zip(pairs, counts, strict=True)]
+    cells = [
+        {"actual": names[a], "predicted": names[p], "queries": int(n)} for (a, p), n in zip(pairs, counts, strict=True)
+    ]
     if len(classes) > _MOST_CLASSES_DRAWN:
-        mistakes = sorted((cell for cell in cells if cell["actual"] != cell["predicted"]), key=lambda cell: -cell["queries"])
-        return Table(["Actual", "Predicted", "Queries"], [[c["actual"], c["predicted"], (c["queries"],) * 2] for c in mistakes[:30]])
+        mistakes = sorted(
+            (cell for cell in cells if cell["actual"] != cell["predicted"]), key=lambda cell: -cell["queries"]
+        )
+        return Table(
+            ["Actual", "Predicted", "Queries"],
+            [[c["actual"], c["predicted"], (c["queries"],) * 2] for c in mistakes[:30]],
+        )
     domain = {"domain": names[: len(classes) + bool((predicted < 0).any())]}
     place = {
-        "x": {"field": "predicted", "type": "nominal", "title": "Predicted", "scale": domain, "axis": {"labelAngle": -30 * (max(map(len, classes)) > 6)}},
+        "x": {
+            "field": "predicted",
+            "type": "nominal",
+            "title": "Predicted",
+            "scale": domain,
+            "axis": {"labelAngle": -30 * (max(map(len, classes)) > 6)},
+        },
         "y": {"field": "actual", "type": "nominal", "title": "Actual", "scale": domain},
     }
-    shade = {"field": "queries", "type": "quantitative", "scale": {"type": "sqrt", "domainMin": 0, "range": ["#f2f7fb", "#6db1dc"]}, "legend": None}
+    shade = {
+        "field": "queries",
+        "type": "quantitative",
+        "scale": {"type": "sqrt", "domainMin": 0, "range": ["#f2f7fb", "#6db1dc"]},
+        "legend": None,
+    }
     layers: list[Spec] = [
         {"mark": {"type": "rect", "tooltip": True}, "encoding": place | {"color": shade}},
         {"mark": "text", "encoding": place | {"text": {"field": "queries"}}},
@@ -121,15 +155,18 @@ def study_blocks(study: Record) -> list[Block]:
     facts, arrays, table = study.facts, study.arrays, pd.DataFrame(study.facts["table"])
     classes = facts["classes"]
     repeated = f", repeated {facts['repeats']} times," if facts["repeats"] > 1 else ""
-    method = f"{facts['folds']}-fold cross-validation{repeated} on the base rows, with {point_name(facts['index'], facts['params'])}."
+    method = (
+        f"{facts['folds']}-fold cross-validation{repeated} on the base rows, with "
+        f"{point_name(facts['index'], facts['params'])}."
+    )
     blocks: list[Block] = [
         Text(facts["summary"]),
         Heading("The kNN study"),
         Text(headline(study), strong=True),
         Text(" ".join([method, *facts["notes"]])),
         Text(
-            "At small k, training error is far below validation error: that gap is variance. At large k both rise: "
-            "that is bias. Bands are one standard deviation over the folds; settings not shown are the chosen ones."
+            "A gap between training and validation error at small k is variance; a rise in both at large k is "
+            "bias. Bands are one standard deviation over the folds; settings not shown are the chosen ones."
         ),
         _error_charts(table, classes is not None),
     ]
@@ -137,7 +174,10 @@ def study_blocks(study: Record) -> list[Block]:
         blocks += [Heading("Confusion"), _confusion(classes, arrays["predicted"], arrays["actual"])]
     if "images" in arrays:
         captions = [
-            [f"{classes[arrays['actual'][query]]} as {classes[arrays['predicted'][query]]}", *(classes[c] for c in near)]
+            [
+                f"{classes[arrays['actual'][query]]} as {classes[arrays['predicted'][query]]}",
+                *(classes[c] for c in near),
+            ]
             for query, near in zip(arrays["mistakes"], arrays["image_classes"], strict=True)
         ]
         blocks += [
@@ -147,8 +187,18 @@ def study_blocks(study: Record) -> list[Block]:
         ]
     tied = table[table["tied_with_best"]].sort_values("cv_score", ascending=False, kind="stable").to_dict("records")
     rows: list[list[Any]] = [
-        [row["scaling"], row["metric"], row["weights"], (row["k"], row["k"]), *((share(row[n]), row[n]) for n in ("cv_score", "cv_std"))]
+        [
+            row["scaling"],
+            row["metric"],
+            row["weights"],
+            (row["k"], row["k"]),
+            *((share(row[n]), row[n]) for n in ("cv_score", "cv_std")),
+        ]
         for row in tied
     ]
     header = ["Scaling", "Metric", "Vote", "k", "Accuracy" if classes else "R²", "Standard deviation"]
-    return [*blocks, Heading("Settings that cannot be told from the best"), Table(header, rows, sortable=True)]
+    return [
+        *blocks,
+        Heading("Settings that cannot be told from the best"),
+        Table(header, rows, sortable=True),
+    ]

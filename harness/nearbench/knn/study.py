@@ -70,13 +70,19 @@ class Study:
         if self.classes is not None:
             return {"score": (predicted == actual).mean(axis=-1)}
         errors = regression_errors(predicted, actual)
-        return {"score": 1 - errors["rmse"] ** 2 / self.targets.var(), "rmse": errors["rmse"], "mae": errors["mae"]}
+        return {
+            "score": 1 - errors["rmse"] ** 2 / self.targets.var(),
+            "rmse": errors["rmse"],
+            "mae": errors["mae"],
+        }
 
 
 def _index_of(experiment: Experiment, given: Settings) -> tuple[str, Settings]:
     tables = [table for table in experiment.index if table.name in (experiment.only or [table.name])]
     if len(experiment.only) > 1 or len(tables) > 1 or any(len(axis) != 1 for t in tables for axis in t.axes.values()):
-        raise ValueError(f"{experiment.where}a study runs on one index with one value for each parameter; choose it with --index")
+        raise ValueError(
+            f"{experiment.where}a study runs on one index with one value for each parameter; choose it with --index"
+        )
     name = (experiment.only or [table.name for table in tables] or ["linear"])[0]
     return experiment.locate(name), {key: axis[0] for table in tables for key, axis in table.axes.items()} | given
 
@@ -93,13 +99,15 @@ def _prepare(experiment: Experiment, index_params: Settings) -> Study:
     _, classes, targets, query_targets = encode_labels(data, spec.task)
     values, counts = np.unique(targets, return_counts=True)
     if len(values) < 2:
-        raise ValueError(f'{data.name}: every base row has the label "{data.labels[0]}", so there is one class only and nothing to predict')
+        raise ValueError(f'{data.name}: one class only, "{data.labels[0]}", so there is nothing to predict')
     rows, folds = len(targets), settings.folds
     if folds > rows:
         raise ValueError(f"{data.name} has {rows} base rows, too few for {folds} folds")
     if classes is not None and (counts < folds).any():
         small = listed([str(name) for name in classes[values[counts < folds]]])
-        notes.append(f"Classes with fewer rows than the {folds} folds are kept, and validated in only some folds: {small}.")
+        notes.append(
+            f"Classes with fewer rows than the {folds} folds are kept, and validated in only some folds: {small}."
+        )
     if query_targets is None:
         notes.append("The queries have no labels, so there is no test score.")
     smallest = rows - -(-rows // folds)
@@ -112,10 +120,22 @@ def _prepare(experiment: Experiment, index_params: Settings) -> Study:
     for weights, metric in product(settings.weights, metrics):
         check_weights(weights, metric)
     return Study(
-        data, classes, targets, query_targets, list(dict.fromkeys(spec.scaling or experiment.scaling or SCALINGS)), metrics,
-        list(dict.fromkeys(settings.weights)), ks, folds, settings.repeats or max(1, min(10, 2000 // rows)), experiment.seed,
-        max(experiment.threads or [available_cores()]), index, params, notes,
-    )  # fmt: skip
+        data,
+        classes,
+        targets,
+        query_targets,
+        list(dict.fromkeys(spec.scaling or experiment.scaling or SCALINGS)),
+        metrics,
+        list(dict.fromkeys(settings.weights)),
+        ks,
+        folds,
+        settings.repeats or max(1, min(10, 2000 // rows)),
+        experiment.seed,
+        max(experiment.threads or [available_cores()]),
+        index,
+        params,
+        notes,
+    )
 
 
 def _cross_validate(study: Study) -> dict[str, Array]:
@@ -146,7 +166,11 @@ def _cross_validate(study: Study) -> dict[str, Array]:
 def _tabulate(study: Study, figures: dict[str, Array]) -> pd.DataFrame:
     settings = product(study.scalings, study.metrics, study.weights, study.ks)
     table, scores = pd.DataFrame(settings, columns=["scaling", "metric", "weights", "k"]), figures["cv_score"]
-    table["cv_score"], table["cv_std"], table["test_score"] = scores.mean(axis=1), scores.std(axis=1, ddof=1), np.nan
+    table["cv_score"], table["cv_std"], table["test_score"] = (
+        scores.mean(axis=1),
+        scores.std(axis=1, ddof=1),
+        np.nan,
+    )
     best = int(table["cv_score"].round(12).to_numpy().argmax())
     # Folds share training rows, so Nadeau and Bengio's correction widens the plain t interval.
     count, shortfalls = scores.shape[1], scores[best] - scores
@@ -181,7 +205,11 @@ def _test(study: Study, table: pd.DataFrame) -> Record:
         worst = wrong[np.lexsort((distances[wrong, 0], support))[:_MISTAKES_SHOWN]]
         shown = np.where(ids[worst] >= 0, ids[worst], ids[worst, :1])[:, :_NEIGHBORS_SHOWN]
         images = np.concatenate([data.queries[worst][:, None], data.vectors[shown]], axis=1)
-        arrays |= {"mistakes": worst, "images": images.reshape(*images.shape[:2], *data.image_shape), "image_classes": study.targets[shown]}
+        arrays |= {
+            "mistakes": worst,
+            "images": images.reshape(*images.shape[:2], *data.image_shape),
+            "image_classes": study.targets[shown],
+        }
     return Record({}, arrays)
 
 
@@ -198,11 +226,16 @@ def run_study(
     table = _tabulate(study, _cross_validate(study))
     record = _test(study, table)
     record.facts = {
-        "title": experiment.title, "summary": study.data.summary(), "notes": study.notes, "folds": study.folds,
-        "repeats": study.repeats, "index": study.index.rpartition("/")[2], "params": study.params,
+        "title": experiment.title,
+        "summary": study.data.summary(),
+        "notes": study.notes,
+        "folds": study.folds,
+        "repeats": study.repeats,
+        "index": study.index.rpartition("/")[2],
+        "params": study.params,
         "classes": None if study.classes is None else [str(name) for name in study.classes],
         "table": table.to_dict("list"),
-    }  # fmt: skip
+    }
     with store.writing():
         store.save("study", "latest", record)
         page = to_html(f"nearbench: {experiment.title}", study_blocks(record))
@@ -210,9 +243,14 @@ def run_study(
 
 
 def knn_study(
-    source: Any, out: str | os.PathLike[str] | None = None, *, index_params: Settings | None = None,
-    pca: int | None = None, rerank: int | None = None, **options: Any,
-) -> pd.DataFrame:  # fmt: skip
+    source: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    index_params: Settings | None = None,
+    pca: int | None = None,
+    rerank: int | None = None,
+    **options: Any,
+) -> pd.DataFrame:
     """Cross-validate kNN, write `knn.csv` and `report.html` in `out`, and return a row for each setting.
 
     `options` are those of `run`, and `weights`, `folds` and `repeats`. `k`, `metric`, `scaling` and

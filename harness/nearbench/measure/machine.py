@@ -20,7 +20,9 @@ from nearbench.parallel import available_cores
 from nearbench.record import digest
 
 # Variables that change which code a library runs, or which server it talks to.
-_SETTINGS = re.compile(r"OPENBLAS_CORETYPE|MKL_ENABLE_INSTRUCTIONS|NUMBA_CPU_\w+|OMP_WAIT_POLICY|FAISS_OPT_LEVEL|PG(HOST|PORT|SERVICE)")
+_SETTINGS = re.compile(
+    r"OPENBLAS_CORETYPE|MKL_ENABLE_INSTRUCTIONS|NUMBA_CPU_\w+|OMP_WAIT_POLICY|FAISS_OPT_LEVEL|PG(HOST|PORT|SERVICE)"
+)
 
 
 def this_machine() -> dict[str, Any]:
@@ -90,7 +92,9 @@ _distributions = cache(metadata.packages_distributions)
 
 
 def fingerprint(code: dict[str, list[str]]) -> dict[str, Any]:
-    names = {"python", "nearbench"} | {name for package in code["packages"] for name in _distributions().get(package, ())}
+    names = {"python", "nearbench"} | {
+        name for package in code["packages"] for name in _distributions().get(package, ())
+    }
     return {
         "versions": {name: _version(name) for name in sorted(names)},
         "files": {file: _file_digest(file) for file in code["files"]},

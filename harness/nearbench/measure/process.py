@@ -45,7 +45,9 @@ class Worker:
         self.alive, self._head, self._tail, self._output_bytes = True, b"", b"", 0
         # The guard leads the worker's process group and kills it when our end of its pipe closes.
         # That happens however we die, and whatever the worker is stuck in.
-        self._guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0)
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", "read _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
+        )
         self._channel, theirs = Pipe()
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
         environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
@@ -134,7 +136,9 @@ class Worker:
         if code >= 0:
             return WorkerError("failed", f"the worker exited with code {code}")
         hint = "; the system may have run out of memory" if -code == signal.SIGKILL else ""
-        return WorkerError("failed", f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)}){hint}")
+        return WorkerError(
+            "failed", f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)}){hint}"
+        )
 
     def stop(self) -> None:
         if not self.alive:

@@ -13,6 +13,7 @@ from nearbench.protocol import Array, Vectors
 _MOST_SINGLES = 1000
 _FEWEST_SINGLES = 20
 _PROBES = 8
+_PLENTY_OF_REPEATS = 100
 # Half-widths of the throughput interval: one that more repeats would not improve, and one worth extra time.
 _NARROW, _WIDE = 0.015, 0.1
 
@@ -76,7 +77,7 @@ class Stopwatch:
         while True:
             median, low, high = time_interval(np.array(seconds), np.array(probes))
             width, spent = (high - low) / (2 * median), perf_counter() - began
-            if width <= _NARROW and spent > repeat_time / 3:
+            if (width <= _NARROW or len(seconds) >= _PLENTY_OF_REPEATS) and spent > repeat_time / 4:
                 break
             if spent + median > repeat_time * (1 if width <= _WIDE else 4) and len(seconds) + len(probes) > 2:
                 break

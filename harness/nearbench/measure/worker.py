@@ -43,16 +43,19 @@ class Bench:
                 signature.check(params)
             except ValueError as error:
                 mistakes[position] = str(error)
-        propose = getattr(adapter, "propose", lambda *_: [{}])
-        return Record({
-            "summary": (inspect.getdoc(adapter) or "").partition("\n")[0],
-            "build": {name: repr(parameter.default) for name, parameter in signature.build.items()},
-            "search": {name: repr(parameter.default) for name, parameter in signature.search.items()},
-            "metrics": signature.metrics,
-            "server": hasattr(adapter, "memory_bytes"),
-            "mistakes": list(mistakes.items()),
-            "proposals": [propose(*shape) if shape[2] in signature.metrics else [] for shape in shapes],
-        })  # fmt: skip
+        propose: Any = getattr(adapter, "propose", lambda *_: [{}])
+        return Record(
+            {
+                "summary": (inspect.getdoc(adapter) or "").partition("\n")[0],
+                "build": {name: repr(parameter.default) for name, parameter in signature.build.items()},
+                "search": {name: repr(parameter.default) for name, parameter in signature.search.items()},
+                "metrics": signature.metrics,
+                "server": hasattr(adapter, "memory_bytes"),
+                "code": loaded_code(),
+                "mistakes": list(mistakes.items()),
+                "proposals": [propose(*shape) if shape[2] in signature.metrics else [] for shape in shapes],
+            }
+        )
 
     def check(self, name: str, promise: str, params: Settings) -> Record:
         from nearbench.conformance import check
@@ -101,35 +104,48 @@ class Bench:
         kept, peak, resident = meter.stop()
         # Every view of the input keeps it alive, so this sees any index that still reads it.
         borrowed = input_bytes if lent() is not None else 0
-        kept, method = max(kept, 0) + borrowed, meter.method
+        kept, method = max(kept + borrowed, borrowed, mmap.PAGESIZE), meter.method
         if hasattr(index.adapter, "memory_bytes"):
             wrapped = job["params"].get("pca") or job["params"].get("rerank")
             kept, method = int(index.adapter.memory_bytes()) + (kept if wrapped else 0), "server"
-        return Record({
-            "build_s": build_s,
-            "index_bytes": kept,
-            "peak_bytes": max(peak + borrowed, kept),
-            "memory_method": method,
-            "resident_bytes": resident,
-            "exact": getattr(index.adapter, "exact", False) is True and not job["params"].get("pca"),
-        })  # fmt: skip
+        return Record(
+            {
+                "build_s": build_s,
+                "index_bytes": kept,
+                "peak_bytes": max(peak + borrowed, kept),
+                "memory_method": method,
+                "resident_bytes": resident,
+                "exact": getattr(index.adapter, "exact", False) is True and not job["params"].get("pca"),
+            }
+        )
 
     def search(self, k: int, params: Settings, span: list[int] | None, quick: bool) -> Record:
         """Time one point on the queries in `span`. A quick look sends one batch and repeats nothing."""
         assert self.index
         job, repeat_time = self.job, 0 if quick else self.job["repeat_time"]
-        queries = self.queries[slice(*span or [None])]
-        stopwatch, cpu = Stopwatch(self.index.searcher(**params), queries, k, job["rows"]), CpuMeter(self.cores)
+        queries = self.queries[span[0] : span[1]] if span else self.queries
+        stopwatch, cpu = (
+            Stopwatch(self.index.searcher(**params), queries, k, job["rows"]),
+            CpuMeter(self.cores),
+        )
         single_s, single_ids = stopwatch.singles(repeat_time, job["search_time"])
         first_s, ids = stopwatch.largest_batch(float(single_s.mean()), job["search_time"])
-        batch_s, probe_s = (np.array([first_s]), np.empty(0)) if quick else stopwatch.repeats(len(ids), first_s, repeat_time)
+        batch_s, probe_s = (
+            (np.array([first_s]), np.empty(0)) if quick else stopwatch.repeats(len(ids), first_s, repeat_time)
+        )
         # A server's work is the index's own, though another process does it.
         busy = cpu.others_were_busy() and not hasattr(self.index.adapter, "memory_bytes")
         narrow = np.int32 if job["rows"] < 2**31 else np.int64
         return Record(
             {"cpu_per_wall": stopwatch.cpu_s / stopwatch.wall_s, "busy": busy},
-            {"ids": ids.astype(narrow), "single_ids": single_ids.astype(narrow), "batch_s": batch_s, "probe_s": probe_s, "single_s": single_s},
-        )  # fmt: skip
+            {
+                "ids": ids.astype(narrow),
+                "single_ids": single_ids.astype(narrow),
+                "batch_s": batch_s,
+                "probe_s": probe_s,
+                "single_s": single_s,
+            },
+        )
 
     def inventory(self) -> Record:
         from threadpoolctl import threadpool_info

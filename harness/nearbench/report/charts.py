@@ -15,18 +15,56 @@ from nearbench.text import figure, printable, share, size
 
 Spec: TypeAlias = dict[str, Any]
 # From Okabe and Ito's and Paul Tol's schemes for colour-blind readers.
-PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#000000", "#882255", "#56B4E9", "#D55E00", "#999933", "#332288")
-_SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right", "triangle-left")
+PALETTE = (
+    "#E69F00",
+    "#0072B2",
+    "#009E73",
+    "#CC79A7",
+    "#000000",
+    "#882255",
+    "#56B4E9",
+    "#D55E00",
+    "#999933",
+    "#332288",
+)
+_SHAPES = (
+    "circle",
+    "square",
+    "triangle-up",
+    "diamond",
+    "triangle-down",
+    "cross",
+    "triangle-right",
+    "triangle-left",
+)
+_FADE = {"opacity": {"condition": {"param": "shown", "value": 1}, "value": 0.04}}
 _RECALL_TICKS = (0, 0.5, 0.8, 0.9, 0.95, 0.99, 0.999, 1)
 
 
 def chart(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
     config = {
-        "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#e9edf1"},
-        "legend": {"orient": "bottom", "columns": 2, "labelFontSize": 11, "labelLimit": 250, "title": None, "symbolLimit": 0},
+        "axis": {
+            "labelFontSize": 11,
+            "titleFontSize": 12,
+            "titleFontWeight": "normal",
+            "gridColor": "#e9edf1",
+        },
+        "legend": {
+            "orient": "bottom",
+            "columns": 2,
+            "labelFontSize": 11,
+            "labelLimit": 250,
+            "title": None,
+            "symbolLimit": 0,
+        },
         "view": {"stroke": None},
     }
-    return {"layer": layers, "height": height, "autosize": {"type": "fit-x", "contains": "padding"}, "config": config} | more
+    return {
+        "layer": layers,
+        "height": height,
+        "autosize": {"type": "fit-x", "contains": "padding"},
+        "config": config,
+    } | more
 
 
 def number_axis(field: str, title: str, log: bool = False) -> Spec:
@@ -45,10 +83,12 @@ def _recall_axis(least: float) -> Spec:
     ticks = [_opened(tick) for tick in _RECALL_TICKS if tick >= start]
     labels = "datum.value > 3.9 ? '1' : format(1 - pow(10, -datum.value), '.3~f')"
     return {
-        "field": "x", "type": "quantitative", "title": "Recall",
+        "field": "x",
+        "type": "quantitative",
+        "title": "Recall",
         "scale": {"domain": [ticks[0], 4.12], "nice": False, "clamp": True},
         "axis": {"values": ticks, "labelExpr": labels, "labelOverlap": True},
-    }  # fmt: skip
+    }
 
 
 def series_styles(groups: list[Group]) -> dict[str, tuple[str, str, str]]:
@@ -61,14 +101,20 @@ def series_styles(groups: list[Group]) -> dict[str, tuple[str, str, str]]:
         seen, kind = kinds.setdefault(row["index"], []), row["series"].replace(" + PCA", "")
         seen += [kind] * (kind not in seen)
         fill = "#FFFFFF" if row["settings"].get("pca") else PALETTE[place]
-        styles[printable(row["series"])] = PALETTE[place], fill, _SHAPES[(lap + seen.index(kind)) % len(_SHAPES)]
+        styles[printable(row["series"])] = (
+            PALETTE[place],
+            fill,
+            _SHAPES[(lap + seen.index(kind)) % len(_SHAPES)],
+        )
     return styles
 
 
 def pareto_front(rows: list[Row], field: str, sign: int) -> list[Row]:
     """For each series, the rows that no other beats in both recall and `sign * field`."""
     front = []
-    for _, members in groupby(sorted(rows, key=lambda r: (r["series"], -r["recall"], -sign * r[field])), lambda r: r["series"]):
+    for _, members in groupby(
+        sorted(rows, key=lambda r: (r["series"], -r["recall"], -sign * r[field])), lambda r: r["series"]
+    ):
         best = -math.inf
         for row in members:
             if sign * row[field] > best:
@@ -82,41 +128,65 @@ def _points(group: Group) -> list[dict[str, Any]]:
         field: set(map(id, pareto_front(group.measured, field, sign)))
         for field, sign in (("qps", 1), ("latency_p50_ms", -1), ("index_bytes", -1), ("build_s", -1))
     }
-    plain = ["qps", "qps_low", "qps_high", "latency_p50_ms", "latency_p50_ms_low", "latency_p50_ms_high", "build_s", "recall"]
+    plain = [
+        "qps",
+        "qps_low",
+        "qps_high",
+        "latency_p50_ms",
+        "latency_p50_ms_low",
+        "latency_p50_ms_high",
+        "build_s",
+        "recall",
+    ]
     points = []
     for row in group.measured:
         point = {name: row[name] for name in (*plain, "accuracy", "accuracy_low", "accuracy_high", "rmse")}
         point |= {f"x{end}": _opened(row[f"recall{end}"]) for end in ("", "_low", "_high")}
         point |= {f"front_{field}": id(row) in front for field, front in fronts.items()}
         point |= {
-            "series": printable(row["series"]), "Index": printable(row["name"]), "pca": row["settings"].get("pca") or 0,
-            "plain_pca": set(row["settings"]) == {"pca"} or (set(row["settings"]) == {"pca", "rerank"} and not row["settings"]["rerank"]),
+            "series": printable(row["series"]),
+            "Index": printable(row["name"]),
+            "pca": row["settings"].get("pca") or 0,
+            "plain_pca": set(row["settings"]) == {"pca"}
+            or (set(row["settings"]) == {"pca", "rerank"} and not row["settings"]["rerank"]),
             "index_bytes": max(row["index_bytes"], 1000) / 1e6,
             "Recall": f"{share(row['recall'])} ({share(row['recall_low'])} to {share(row['recall_high'])})",
-            "Queries/s": figure(row["qps"]), "Median latency": f"{figure(row['latency_p50_ms'])} ms",
-            "Memory": size(row["index_bytes"]), "Build": f"{figure(row['build_s'])} s", "Queries": f"{row['n_queries']:,.0f}",
-        }  # fmt: skip
+            "Queries/s": figure(row["qps"]),
+            "Median latency": f"{figure(row['latency_p50_ms'])} ms",
+            "Memory": size(row["index_bytes"]),
+            "Build": f"{figure(row['build_s'])} s",
+            "Queries": f"{row['n_queries']:,.0f}",
+        }
         points.append({name: None if pd.isna(value) else value for name, value in point.items()})
     return points
+
+
+def _toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
+    """A chart whose legend chooses the series to show. Only the first layer's legend takes clicks."""
+    shown = {
+        "name": "shown",
+        "select": {"type": "point", "fields": ["series"], "toggle": "true"},
+        "bind": "legend",
+    }
+    return chart([layers[0] | {"params": [shown]}, *layers[1:]], height, **more)
 
 
 class _Painter:
     def __init__(self, styles: dict[str, tuple[str, str, str]], series: set[str]) -> None:
         names = sorted(series)
         self._channels = {
-            channel: {"field": "series", "type": "nominal", "scale": {"domain": names, "range": [styles[n][place] for n in names]}}
+            channel: {
+                "field": "series",
+                "type": "nominal",
+                "scale": {"domain": names, "range": [styles[n][place] for n in names]},
+            }
             for place, channel in enumerate(("stroke", "fill", "shape"))
         }
-
-    @staticmethod
-    def _faded(opacity: Any) -> Spec:
-        return {"opacity": {"condition": {"param": "shown", "value": opacity}, "value": 0.04}}
 
     def dots(self, x: Spec, y: Spec, tips: list[str]) -> Spec:
         return {
             "mark": {"type": "point", "size": 60, "strokeWidth": 1.5},
-            "params": [{"name": "shown", "select": {"type": "point", "fields": ["series"], "toggle": "true"}, "bind": "legend"}],
-            "encoding": {"x": x, "y": y, "tooltip": [{"field": name} for name in tips]} | self._channels | self._faded(1),
+            "encoding": {"x": x, "y": y, "tooltip": [{"field": name} for name in tips]} | self._channels | _FADE,
         }
 
     def lines(self, x: Spec, y: Spec, only: str = "true") -> Spec:
@@ -124,14 +194,17 @@ class _Painter:
         return {
             "transform": [{"filter": only}],
             "mark": {"type": "line", "strokeWidth": 1.6},
-            "encoding": {"x": x, "y": y, "stroke": self._channels["stroke"], "strokeDash": dashes} | self._faded(0.85),
+            "encoding": {"x": x, "y": y, "stroke": self._channels["stroke"], "strokeDash": dashes} | _FADE,
         }
 
     def bars(self, x: Spec, y: Spec, along: str) -> Spec:
         ends = {"x": x, "y": y}
         field = ends[along]["field"]
         ends |= {along: ends[along] | {"field": f"{field}_low"}, f"{along}2": {"field": f"{field}_high"}}
-        return {"mark": "rule", "encoding": ends | {"stroke": self._channels["stroke"]} | self._faded(0.35)}
+        return {
+            "mark": {"type": "rule", "strokeWidth": 0.6},
+            "encoding": ends | {"stroke": self._channels["stroke"]} | _FADE,
+        }
 
 
 def _latency_chart(group: Group, styles: dict[str, tuple[str, str, str]]) -> Spec:
@@ -139,20 +212,29 @@ def _latency_chart(group: Group, styles: dict[str, tuple[str, str, str]]) -> Spe
     chosen = {}
     for row in sorted(group.measured, key=lambda row: (min(row["recall"], 0.9), -row["latency_p50_ms"])):
         chosen[row["series"]] = row
-    values = [
-        {"series": printable(row["series"]), "Index": printable(row["name"]), "pca": row["settings"].get("pca") or 0,
-         "Percentile": 100 * quantile, "ms": float(f"{latency:.3g}")}
-        for row in chosen.values() for quantile, latency in zip(LATENCY_QUANTILES, row["latency_ms"], strict=True)
-    ]  # fmt: skip
+    values: list[dict[str, Any]] = [
+        {
+            "series": printable(row["series"]),
+            "Index": printable(row["name"]),
+            "pca": row["settings"].get("pca") or 0,
+            "Percentile": 100 * quantile,
+            "ms": float(f"{latency:.3g}"),
+        }
+        for row in chosen.values()
+        for quantile, latency in zip(LATENCY_QUANTILES, row["latency_ms"], strict=True)
+    ]
     painter = _Painter(styles, {value["series"] for value in values})
     x = number_axis("Percentile", "Percentile of queries") | {"scale": {"domain": [0, 100]}}
     y = number_axis("ms", "Latency, ms", log=True)
-    return chart([painter.lines(x, y), painter.dots(x, y, ["Index", "Percentile", "ms"])], data={"values": values})
+    return _toggled([painter.lines(x, y), painter.dots(x, y, ["Index", "Percentile", "ms"])], data={"values": values})
 
 
 def comparison_charts(group: Group, styles: dict[str, tuple[str, str, str]]) -> list[Charts]:
     points = _points(group)
-    painter, recall = _Painter(styles, {point["series"] for point in points}), _recall_axis(min(p["recall"] for p in points))
+    painter, recall = (
+        _Painter(styles, {point["series"] for point in points}),
+        _recall_axis(min(p["recall"] for p in points)),
+    )
     tips = ["Index", "Recall", "Queries/s", "Median latency", "Memory", "Build", "Queries"]
     axes = {
         "throughput": number_axis("qps", "Queries a second, in one batch", log=True),
@@ -164,19 +246,29 @@ def comparison_charts(group: Group, styles: dict[str, tuple[str, str, str]]) -> 
     for name, y in axes.items():
         bars = [painter.bars(recall, y, along) for along in "xy"] if name in ("throughput", "latency") else []
         layers = [*bars, painter.lines(recall, y, f"datum.front_{y['field']}"), painter.dots(recall, y, tips)]
-        specs[f"Recall against {name}"] = chart(layers)
+        specs[f"Recall against {name}"] = _toggled(layers)
     if group.quality:
         name = {"accuracy": "Accuracy", "rmse": "RMSE"}[group.quality]
         axes[name] = y = number_axis(group.quality, name)
         bars = [painter.bars(recall, y, "y")] * (group.quality == "accuracy")
-        specs[f"{name} against recall"] = chart([*bars, painter.dots(recall, y, [*tips, group.quality])])
+        specs[f"{name} against recall"] = _toggled([*bars, painter.dots(recall, y, [*tips, group.quality])])
     specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
     blocks = [Charts(specs, points)]
 
     reduced = [point for point in points if point["plain_pca"] and point["pca"]]
     if max(Counter(point["series"] for point in reduced).values(), default=0) >= 4:
-        painter, x = _Painter(styles, {p["series"] for p in reduced}), number_axis("pca", "PCA dimensions", log=True)
-        axes = {"Recall": number_axis("recall", "Recall")} | {n: y for n, y in axes.items() if n not in ("latency", "build time")}
+        painter, x = (
+            _Painter(styles, {p["series"] for p in reduced}),
+            number_axis("pca", "PCA dimensions", log=True),
+        )
+        axes = {"Recall": number_axis("recall", "Recall")} | {
+            n: y for n, y in axes.items() if n not in ("latency", "build time")
+        }
         captions = {f"{name[0].upper()}{name[1:]} against PCA dimension": y for name, y in axes.items()}
-        blocks.append(Charts({c: chart([painter.lines(x, y), painter.dots(x, y, tips)], 260) for c, y in captions.items()}, reduced))
+        blocks.append(
+            Charts(
+                {c: _toggled([painter.lines(x, y), painter.dots(x, y, tips)], 260) for c, y in captions.items()},
+                reduced,
+            )
+        )
     return blocks

@@ -8,7 +8,17 @@ from typing import Any
 import pandas as pd
 
 from nearbench.report.charts import comparison_charts, series_styles
-from nearbench.report.document import Block, Chooser, Code, Download, Heading, Table, Text, to_html, write_document
+from nearbench.report.document import (
+    Block,
+    Chooser,
+    Code,
+    Download,
+    Heading,
+    Table,
+    Text,
+    to_html,
+    write_document,
+)
 from nearbench.report.verdict import AIMS, LEVELS, Group, Row, cost, groups_of, level_name, speed
 from nearbench.scores import COLUMNS, ScoredRun, score_run, to_csv
 from nearbench.store import Store
@@ -32,11 +42,17 @@ def _winners(group: Group) -> Table:
                 rows.append([aim, level_name(level), "none reaches it", *[("–", 0)] * (5 + len(quality))])
                 continue
             row, others = verdict.winner, [tied["name"] for tied in verdict.tied]
-            tie = f"; tied with {', '.join(others[:2])}{f' and {len(others) - 2} more' * (len(others) > 2)}" * bool(others)
+            tie = f"; tied with {', '.join(others[:2])}{f' and {len(others) - 2} more' * (len(others) > 2)}" * bool(
+                others
+            )
             figures = [
-                share(row["recall"]), speed(row, aim), figure(verdict.speed_up) + "×" * bool(group.scan),
-                size(row["index_bytes"]), f"{figure(row['build_s'])} s", *(quality_text(row, name) for name in quality),
-            ]  # fmt: skip
+                share(row["recall"]),
+                speed(row, aim),
+                figure(verdict.speed_up) + "×" * bool(group.scan),
+                size(row["index_bytes"]),
+                f"{figure(row['build_s'])} s",
+                *(quality_text(row, name) for name in quality),
+            ]
             rows.append([aim, level_name(level), row["name"] + tie, *((text, 0) for text in figures)])
     return Table(header + [_QUALITY_NAMES[name] for name in quality], rows)
 
@@ -47,16 +63,25 @@ def _chooser(group: Group) -> Chooser:
         text = f"{row['name']} (recall {share(row['recall'])}, {speed(row, aim)}, {size(row['index_bytes'])})"
         return {"cost": middle, "low": low, "high": high, "text": printable(text)}
 
-    return Chooser([
-        {"name": printable(row["name"]), "build": row["build"], "recall": row["recall"] + 1e-9, "bytes": row["index_bytes"]}
-        | {aim: offer(row, aim) for aim in AIMS}
-        for row in group.measured
-    ])  # fmt: skip
+    return Chooser(
+        [
+            {
+                "name": printable(row["name"]),
+                "build": row["build"],
+                "recall": row["recall"] + 1e-9,
+                "bytes": row["index_bytes"],
+            }
+            | {aim: offer(row, aim) for aim in AIMS}
+            for row in group.measured
+        ]
+    )
 
 
 def remarks(row: Row) -> str:
     if row["status"] != "ok":
-        return f"{row['status']}: {row['error']}" + (f" (log: {row['log']})" if pd.notna(row["log"]) and row["status"] != "unsupported" else "")
+        return f"{row['status']}: {row['error']}" + (
+            f" (log: {row['log']})" if pd.notna(row["log"]) and row["status"] != "unsupported" else ""
+        )
     notes = ["timed while the machine was busy"] * bool(row["busy"])
     if abs(row["recall_single"] - row["recall"]) > 0.05 + row["n_latency_queries"] ** -0.5:
         notes.append(f"recall {share(row['recall_single'])} when queries come one at a time")
@@ -68,19 +93,30 @@ def _every_point(groups: list[Group]) -> Table:
 
     def ranged(row: Row, name: str) -> tuple[str, float]:
         spread = (row[f"{name}_high"] - row[f"{name}_low"]) / (2 * row[name])
-        return figure(row[name]) + f" ±{spread:.0%}" * (row["status"] == "ok"), row[name]
+        return figure(row[name]) + f" ±{spread:.1%}" * (row["status"] == "ok"), row[name]
 
     rows = [
         [
-            *[group.title] * (len(groups) > 1), row["name"], (share(row["recall"]), row["recall"]),
-            *((quality_text(row, name), row[name]) for name in qualities), ranged(row, "qps"),
+            *[group.short_title] * (len(groups) > 1),
+            row["name"],
+            (share(row["recall"]), row["recall"]),
+            *((quality_text(row, name), row[name]) for name in qualities),
+            ranged(row, "qps"),
             *((figure(row[name]), row[name]) for name in ("latency_p50_ms", "latency_p99_ms", "build_s")),
             *((size(row[name]), row[name]) for name in ("index_bytes", "peak_bytes")),
-            (f"{row['n_queries']:,.0f}" if row["status"] == "ok" else "–", row["n_queries"]), remarks(row),
+            (f"{row['n_queries']:,.0f}" if row["status"] == "ok" else "–", row["n_queries"]),
+            remarks(row),
         ]
-        for group in groups for row in group.rows
-    ]  # fmt: skip
-    header = [*["Dataset"] * (len(groups) > 1), "Index", "Recall", *(_QUALITY_NAMES[name] for name in qualities), "Queries/s"]
+        for group in groups
+        for row in group.rows
+    ]
+    header = [
+        *["Dataset"] * (len(groups) > 1),
+        "Index",
+        "Recall",
+        *(_QUALITY_NAMES[name] for name in qualities),
+        "Queries/s",
+    ]
     header += ["p50 ms", "p99 ms", "Build s", "Memory", "Peak", "Queries", "Notes"]
     remarked = any(row[-1] for row in rows)
     return Table(header[: None if remarked else -1], [row[: None if remarked else -1] for row in rows], sortable=True)
@@ -88,7 +124,10 @@ def _every_point(groups: list[Group]) -> Table:
 
 def _provenance(run: ScoredRun, several: bool) -> list[Block]:
     def distinct(column: str) -> str:
-        return ", ".join(sorted({item for cell in run.table[column].dropna() for item in cell.split("; ") if item})) or "none"
+        return (
+            ", ".join(sorted({item for cell in run.table[column].dropna() for item in cell.split("; ") if item}))
+            or "none"
+        )
 
     machines = [
         Text(f"Machine {m['id']}: {m['cpu']}, {m['cores']} cores, {size(m['memory_bytes'])}, {m['system']}.")
@@ -119,7 +158,8 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
         Heading("Every point"),
         Text(
             "Bars and ± are 95% intervals, and overlapping intervals are a tie. In the charts, lines join each "
-            "index's best trade-offs, and hollow marks use PCA. Queries counts those finished within the time bound."
+            "index's best trade-offs, and hollow marks use PCA; click a legend's entries to show only "
+            "those. Queries counts those finished within the time bound."
         ),
         _every_point(groups),
         Download("results.csv", to_csv(pd.concat([run.table[COLUMNS] for run in runs]))),
@@ -137,7 +177,8 @@ def comparison_html(runs: list[ScoredRun]) -> str:
 
 
 def write_report(
-    folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], output: str | os.PathLike[str] | None = None
+    folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Rebuild or merge the reports of stored runs and studies, as .html or .md. Return the file's path."""
     from nearbench.knn.report import study_blocks

@@ -88,7 +88,9 @@ def _render(template: str, **context: Any) -> str:
         "kind": lambda block: type(block).__name__,
         "md": markdown_text,
         "printable": printable,
-        "base64": lambda data: base64.b64encode(data.encode(errors="replace") if isinstance(data, str) else data).decode(),
+        "base64": lambda data: base64.b64encode(
+            data.encode(errors="replace") if isinstance(data, str) else data
+        ).decode(),
         "fence": lambda text: "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text))),
     }
     return environment.get_template(template).render(mark=_MARK, **context)
@@ -116,7 +118,9 @@ def _write_markdown(path: Path, title: str, blocks: list[Block]) -> None:
 
     def save(caption: str, suffix: str, content: str | bytes) -> str:
         folder.mkdir(exist_ok=True)
-        pictures.append(folder / f"{len(pictures) + 1:02d}-{re.sub('[^a-z0-9]+', '-', caption.lower())[:40].strip('-')}{suffix}")
+        pictures.append(
+            folder / f"{len(pictures) + 1:02d}-{re.sub('[^a-z0-9]+', '-', caption.lower())[:40].strip('-')}{suffix}"
+        )
         write_whole(pictures[-1], content)
         return quote(f"{folder.name}/{pictures[-1].name}")
 

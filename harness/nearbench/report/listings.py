@@ -37,7 +37,12 @@ def show_catalog() -> None:
 
 def _change(row: dict[Any, Any]) -> list[str]:
     if row["measure"] == "recall":
-        return [share(row["old"]), share(row["new"]), f"{row['change']:+.4f}", f"{row['low']:+.4f} to {row['high']:+.4f}"]
+        return [
+            share(row["old"]),
+            share(row["new"]),
+            f"{row['change']:+.4f}",
+            f"{row['low']:+.4f} to {row['high']:+.4f}",
+        ]
     ratios = [f"{row[name]:.2f}" if row[name] < 1000 else ">999" for name in ("change", "low", "high")]
     return [figure(row["old"]), figure(row["new"]), f"{ratios[0]}x", f"{ratios[1]} to {ratios[2]}"]
 
@@ -48,11 +53,21 @@ def show_diff(changes: "pd.DataFrame") -> None:
         first = records[0]
         title = "{name} on {dataset} ({metric}, scaling {scaling}, k = {k}, threads = {threads})".format(**first)
         if first["measure"] in ("point", "status"):
-            show(f"{title}: {first['verdict']}{'; ' * bool(first['note'])}{first['note'][:400]}", bold=first["verdict"] == "regression")
+            show(
+                f"{title}: {first['verdict']}{'; ' * bool(first['note'])}{first['note'][:400]}",
+                bold=first["verdict"] == "regression",
+            )
         else:
             show(title, bold=True)
-            shown = [row for row in records if row["verdict"] != "same" or row["measure"] in ("recall", "qps", "latency_p50_ms")]
-            show_table(["measure", "old", "new", "change", "95% interval", ""], [[r["measure"], *_change(r), r["verdict"]] for r in shown])
+            shown = [
+                row
+                for row in records
+                if row["verdict"] != "same" or row["measure"] in ("recall", "qps", "latency_p50_ms")
+            ]
+            show_table(
+                ["measure", "old", "new", "change", "95% interval", ""],
+                [[r["measure"], *_change(r), r["verdict"]] for r in shown],
+            )
             for note in filter(None, rows["note"]):
                 show(f"! {note}")
         show()
@@ -70,9 +85,25 @@ def show_study(study: Record) -> None:
     best = table.drop_duplicates(["scaling", "metric"]).to_dict("records")
     show("The best k and vote for each scaling and metric", bold=True)
     show_table(
-        ["scaling", "metric", "vote", "k", "accuracy" if study.facts["classes"] else "R²", "std", "as good as the best"],
         [
-            [r["scaling"], r["metric"], r["weights"], str(r["k"]), share(r["cv_score"]), share(r["cv_std"]), "yes" if r["tied_with_best"] else "no"]
+            "scaling",
+            "metric",
+            "vote",
+            "k",
+            "accuracy" if study.facts["classes"] else "R²",
+            "std",
+            "as good as the best",
+        ],
+        [
+            [
+                r["scaling"],
+                r["metric"],
+                r["weights"],
+                str(r["k"]),
+                share(r["cv_score"]),
+                share(r["cv_std"]),
+                "yes" if r["tied_with_best"] else "no",
+            ]
             for r in best
         ],
         text_columns=3,

@@ -37,7 +37,11 @@ def _show_winners(group: Group) -> None:
             if verdict := group.verdict(level, aim):
                 tie = f" (tied with {len(verdict.tied)} more)" * bool(verdict.tied)
                 gain = figure(verdict.speed_up) + "x" * bool(group.scan)
-                cells = [verdict.winner["name"] + tie, speed(verdict.winner, aim).replace("queries/s", "qps"), gain]
+                cells = [
+                    verdict.winner["name"] + tie,
+                    speed(verdict.winner, aim).replace("queries/s", "qps"),
+                    gain,
+                ]
             rows.append([aim, level_name(level).replace("≥ ", ""), *cells])
     show_table(["by", "recall", "fastest", "speed", "vs scan"], rows, text_columns=3)
 

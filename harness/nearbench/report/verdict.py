@@ -52,6 +52,7 @@ class Group:
     """Points of one dataset, scaling, metric, k, thread count and machine: only these share a chart."""
 
     title: str
+    short_title: str  # only what sets it apart from the other groups
     rows: list[Row]
 
     def __post_init__(self) -> None:
@@ -78,7 +79,7 @@ class Group:
         if scan and scan["latency_p50_ms"] < _INSTANT_MS:
             return f"The exact scan is the sensible choice: on so little data it answers in {speed(scan, 'latency')}."
         for aim, use in zip(AIMS, ("For batches", "For single queries"), strict=True):
-            level, verdict = next(((n, v) for n in (0.95, 0.9, 0) if (v := self.verdict(n, aim))))
+            level, verdict = next((n, v) for n in (0.95, 0.9, 0) if (v := self.verdict(n, aim)))
             winner = verdict.winner
             if scan and (verdict.speed_up < _WORTHWHILE or scan["build"] in [row["build"] for row in verdict.tied]):
                 sentences.append(
@@ -116,13 +117,21 @@ def groups_of(runs: list[ScoredRun]) -> list[Group]:
     members: dict[tuple[Any, ...], list[Row]] = {}
     for row in _named(table):
         members.setdefault(tuple(row[key] for key in _SETTING), []).append(row)
-    versions = table.groupby("dataset")["data"].nunique()
+    versions, machines = table.groupby("dataset")["data"].nunique(), table["machine"].nunique()
 
-    def title(row: Row) -> str:
+    def details(row: Row) -> list[str]:
         parts = [row["metric"], f"k = {row['k']}", f"{row['threads']} thread{'s' * (row['threads'] > 1)}"]
         parts += [f"{row['scaling']} scaling"] * (row["scaling"] != "none")
-        parts += [f"machine {row['machine']}"] * (table["machine"].nunique() > 1)
+        parts += [f"machine {row['machine']}"] * (machines > 1)
         parts += [f"data {row['data'][:6]}"] * int(versions[row["dataset"]] > 1)
-        return f"{row['dataset']} ({', '.join(parts)})"
+        return parts
 
-    return [Group(title(rows[0]), rows) for rows in members.values()]
+    groups, common = (
+        [],
+        set.intersection(*(set(details(rows[0])) for rows in members.values())) if members else set(),
+    )
+    for rows in members.values():
+        name, own = rows[0]["dataset"], details(rows[0])
+        apart = [part for part in own if part not in common]
+        groups.append(Group(f"{name} ({', '.join(own)})", ", ".join([name, *apart]), rows))
+    return groups

@@ -37,10 +37,15 @@ class Goal:
     def misses(self, row: Row) -> dict[str, float]:
         """Each limit that the row breaks, in words, with how far as a log ratio."""
         found = {}
-        for name, target, value in (("recall", self.recall, row["recall_low"]), ("accuracy", self.accuracy, row.get("accuracy", 0))):
+        for name, target, value in (
+            ("recall", self.recall, row["recall_low"]),
+            ("accuracy", self.accuracy, row.get("accuracy", 0)),
+        ):
             if target and value < target:
                 what = "the lower end of its recall" if name == "recall" else "its accuracy"
-                found[f"the {name} limit binds: {what} is {value:.4f}, under {target:g}"] = math.log((1.001 - value) / (1.001 - target))
+                found[f"the {name} limit binds: {what} is {value:.4f}, under {target:g}"] = math.log(
+                    (1.001 - value) / (1.001 - target)
+                )
         return found | self.too_costly(row)
 
     def too_costly(self, row: Row) -> dict[str, float]:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import count, zip_longest
 from typing import IO
 
 import numpy as np
@@ -68,10 +68,15 @@ class Tuner:
         return self._deadline - time.monotonic()
 
     @contextmanager
-    def _built(self, candidate: Candidate, problem: Problem, truth: Record, data: IO[bytes], seconds: float) -> Iterator[Callable[..., Row]]:
+    def _built(
+        self, candidate: Candidate, problem: Problem, truth: Record, data: IO[bytes], seconds: float
+    ) -> Iterator[Callable[..., Row]]:
         """A function that measures search settings, all on one build."""
         experiment = self._plan.experiment.model_copy()
-        experiment.timeout, experiment.search_time = min(experiment.timeout, seconds), min(experiment.search_time, max(0.2, seconds / 12), 2)
+        experiment.timeout, experiment.search_time = (
+            min(experiment.timeout, seconds),
+            min(experiment.search_time, max(0.2, seconds / 12), 2),
+        )
         description, asked = self._plan.descriptions[experiment.locate(candidate.index)], list[Search]()
         with ExitStack() as stack:
             outcomes = None
@@ -80,7 +85,16 @@ class Tuner:
                 nonlocal outcomes
                 if self._left() < 0 and not confirming:
                     raise Abandoned("the budget ran out")
-                point = make_point(experiment, problem, candidate.index, description, candidate.built | params, self._k, self._threads, span)
+                point = make_point(
+                    experiment,
+                    problem,
+                    candidate.index,
+                    description,
+                    candidate.built | params,
+                    self._k,
+                    self._threads,
+                    span,
+                )
                 if point.refusal:
                     raise Abandoned(point.refusal[1])
                 asked.append(replace(point.search, quick=not confirming))
@@ -94,7 +108,12 @@ class Tuner:
                     outcome = self._journal.add(point, outcome)
                 else:
                     add_distances(problem, outcome)
-                return score(outcome, truth) | {"index": candidate.index, "params": point.params, "name": point_name(candidate.index, point.params)}
+                return score(outcome, truth) | {
+                    "rows": problem.rows,
+                    "index": candidate.index,
+                    "params": point.params,
+                    "name": point_name(candidate.index, point.params),
+                }
 
             yield measure
 
@@ -103,14 +122,20 @@ class Tuner:
             self._seen.add(candidate.key)
             heapq.heappush(self._queue, (priority, next(self._order), candidate, hint))
 
-    def _hopeless(self, screened: Found, growth: float) -> str | None:
-        row, goal = screened.row, self._goal
+    def _hopeless(self, hint: Found) -> str | None:
+        """Why not to build, judging by the candidate on a sample, or by the build that it varies."""
+        row, goal, growth = hint.row, self._goal, self._problem.rows / hint.row["rows"]
         if self._bar() == math.inf:
             return None
-        if goal.cost(row) > self._bar() * (1 if screened.good else 1 / CLEARLY):
-            return "dropped: on a sample of the rows it already loses to the best"
+        if growth == 1:
+            overtaken = goal.cost(row) > 1.1 * self._bar() or row["build_s"] > self._left()
+            return "dropped: it varies a build that was overtaken, or would take too long" if overtaken else None
+        if goal.cost(row) > self._bar() * (0.8 if hint.good else 0.8 / CLEARLY):
+            return "dropped: on a sample of the rows it is already no better than the best"
         # Trained indexes have a fixed part, so size and time grow more slowly than the rows.
-        if goal.too_costly(row | {"index_bytes": row["index_bytes"] * growth / 2, "build_s": row["build_s"] * growth / 4}):
+        if goal.too_costly(
+            row | {"index_bytes": row["index_bytes"] * growth / 2, "build_s": row["build_s"] * growth / 4}
+        ):
             return "dropped: a sample of the rows shows that it would break a limit"
         return "too slow to build in what is left of the budget" if row["build_s"] * growth / 3 > self._left() else None
 
@@ -134,15 +159,24 @@ class Tuner:
         with self._built(candidate, self._problem, self._truth, data, seconds) as measure:
             found = Found({}, {}, True)
             if candidate.knob or bar < math.inf:
-                found = best_search(candidate, hint.params if hint else {}, lambda params: measure(params, (0, self._split)), goal, bar, doubt)
-                if goal.cost(found.row) > 2 * bar and len(self.qualified()) > 2:
+                found = best_search(
+                    candidate,
+                    hint.params if hint else {},
+                    lambda params: measure(params, (0, self._split)),
+                    goal,
+                    bar,
+                    doubt,
+                )
+                if bar < math.inf and (
+                    not found.good or (goal.cost(found.row) > CLEARLY * bar and len(self.qualified()) > 2)
+                ):
                     raise Abandoned(f"dropped after a quick look: {outline(found.row)}")
             row = self._confirm(candidate, replace(found, params=candidate.searched | found.params), measure)
         self.confirmed.append(row)
         self.fates[candidate.name] = "; ".join([outline(row), *goal.misses(row)])
-        if not goal.misses(row) and goal.cost(row) < bar:
+        if not goal.misses(row) and goal.cost(row) < 0.95 * bar:
             for variation in variations(candidate, self._problem.columns):
-                self._enqueue(variation, goal.cost(row) / 2, Found(found.params, row, True))
+                self._enqueue(variation, goal.cost(row) / 3, Found(found.params, row, True))
 
     def _sample(self) -> Problem:
         (vectors, queries), targets = self._problem.arrays, self._problem.source.targets
@@ -150,7 +184,11 @@ class Tuner:
         rows = np.sort(np.random.default_rng(0).choice(len(vectors), size, replace=False))
         asked = slice(min(_SAMPLE_QUERIES, self._split))
         labels = (targets["targets"][rows], targets["query_targets"][asked]) if self._goal.accuracy else ()
-        return Problem(Source(Dataset(vectors[rows], queries[asked], *labels), "classification", 0), "none", self._problem.metric)
+        return Problem(
+            Source(Dataset(vectors[rows], queries[asked], *labels), "classification", 0),
+            "none",
+            self._problem.metric,
+        )
 
     def _screen(self, candidates: list[Candidate], progress: Progress) -> None:
         """Queue candidates in the order of their cost on a sample of the rows."""
@@ -170,21 +208,32 @@ class Tuner:
                 progress.begin(f"sample: {candidate.name}")
                 try:
                     with self._built(candidate, sample, truth, data, max(2, self._left() / 8)) as measure:
-                        found = best_search(candidate, {}, lambda params: measure(params, (0, sample.query_count)), goal, self._bar(), 0)
-                    found.row["growth"] = self._problem.rows / sample.rows
+                        found = best_search(
+                            candidate,
+                            {},
+                            lambda params: measure(params, (0, sample.query_count)),
+                            goal,
+                            self._bar(),
+                            0,
+                        )
                     self._enqueue(candidate, goal.cost(found.row) if found.good else math.inf, found)
                 except Abandoned as fate:
                     self.fates[candidate.name] = str(fate)
+
+    def _past_best_dimension(self, candidate: Candidate) -> bool:
+        pca = candidate.built.get("pca") or 0
+        tried = [row["params"].get("pca") or math.inf for row in self.qualified() if row["index"] == candidate.index]
+        return bool(tried) and any(tried[0] < other < pca for other in tried)
 
     def _drain(self, data: IO[bytes], progress: Progress, share_of_budget: float) -> None:
         stop = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S
         while self._queue and (time.monotonic() < stop or not self.fates):
             _, _, candidate, hint = heapq.heappop(self._queue)
             try:
-                if hint and "growth" in hint.row and (fate := self._hopeless(hint, hint.row["growth"])):
+                if hint and (fate := self._hopeless(hint)):
                     raise Abandoned(fate)
-                if hint and "growth" not in hint.row and hint.row["build_s"] > self._left():
-                    raise Abandoned("too slow to build in what is left of the budget")
+                if self._past_best_dimension(candidate):
+                    raise Abandoned("dropped: fewer dimensions did better, and fewer still did better again")
                 progress.begin(candidate.name)
                 self._try_in_full(candidate, hint, data)
             except Abandoned as fate:
@@ -199,7 +248,9 @@ class Tuner:
         if tried:
             best = min(tried, key=self._goal.cost)["params"]
             pca, rerank = best["pca"], 2 * (best.get("rerank") or self._k)
-        swept = {(c.index, str({n: v for n, v in c.built.items() if n != "pca"})) for c in candidates if c.built.get("pca")}
+        swept = {
+            (c.index, str({n: v for n, v in c.built.items() if n != "pca"})) for c in candidates if c.built.get("pca")
+        }
         plain = [c for c in candidates if not c.built.get("pca") and (c.index, str(c.built)) not in swept]
         lean = [replace(c, knob=None, values=(), searched={}) for c in candidates if c.knob == "rerank"]
         # Re-ranking keeps the original vectors, so only PCA without it can save memory.
@@ -214,8 +265,13 @@ class Tuner:
             for candidate in first:
                 self._enqueue(candidate, 0, None)
             self._drain(data, progress, 0.3)
-            self._screen([candidate for candidate in candidates if candidate not in first], progress)
-            self._drain(data, progress, 0.6)
-            self._screen(self._with_pca(candidates), progress)
-            self._drain(data, progress, 1)
+            others = [
+                [candidate for candidate in candidates if candidate not in first],
+                self._with_pca(candidates),
+            ]
+            if any(row["params"].get("pca") for row in self.qualified()[:1]):
+                others = [[candidate for pair in zip_longest(*others[::-1]) for candidate in pair if candidate]]
+            for number, group in enumerate(others, 1):
+                self._screen(group, progress)
+                self._drain(data, progress, 1 if number == len(others) else 0.7)
         self.fates |= {candidate.name: "not reached within the budget" for _, _, candidate, _ in self._queue}

@@ -30,14 +30,26 @@ class Found:
     good: bool
 
 
-def bisect(candidate: Candidate, searched: Settings, start: Any, look: Callable[[Settings], Row], goal: Goal, bar: float, doubt: float) -> Found:
+def bisect(
+    candidate: Candidate,
+    searched: Settings,
+    start: Any,
+    look: Callable[[Settings], Row],
+    goal: Goal,
+    bar: float,
+    doubt: float,
+) -> Found:
     """The lowest rung of the knob that is good enough; or the last one seen, if none is, or none under `bar`."""
     if not candidate.knob:
         row = look(searched)
         return Found(searched, row, goal.good_enough(row, doubt))
     ladder = candidate.ladder()
     low, high, stride = -1, len(ladder), max(1, len(ladder) // 12)
-    rung = len(ladder) // 3 if start is None or type(start) is not int else min(bisect_left(ladder, start), len(ladder) - 1)
+    rung = (
+        len(ladder) // 3
+        if start is None or type(start) is not int
+        else min(bisect_left(ladder, start), len(ladder) - 1)
+    )
     best: Found | None = None
     while high - low > 1:
         params = searched | {candidate.knob: ladder[rung]}
@@ -49,19 +61,37 @@ def bisect(candidate: Candidate, searched: Settings, start: Any, look: Callable[
             high = rung
         else:
             found = Found(params, row, goal.good_enough(row, doubt))
-            stalled = best and not best.good and row["recall"] <= best.row["recall"] and goal.cost(row) > 2 * goal.cost(best.row)
+            stalled = (
+                best
+                and not best.good
+                and row["recall"] <= best.row["recall"]
+                and goal.cost(row) > 2 * goal.cost(best.row)
+            )
             low, high = (low, rung) if found.good else (rung, high)
             best = found if found.good or not (best and best.good) else best
             if not best.good and (stalled or goal.cost(row) > CLEARLY * bar):
                 break
         # Gallop from the start until the answer is bracketed: high rungs are slow to measure.
-        rung = min(low + stride, high - 1) if high == len(ladder) else max(high - stride, 0) if low < 0 else (low + high) // 2
+        rung = (
+            min(low + stride, high - 1)
+            if high == len(ladder)
+            else max(high - stride, 0)
+            if low < 0
+            else (low + high) // 2
+        )
         stride *= 2
     assert best
     return best
 
 
-def best_search(candidate: Candidate, start: Settings, look: Callable[[Settings], Row], goal: Goal, bar: float, doubt: float) -> Found:
+def best_search(
+    candidate: Candidate,
+    start: Settings,
+    look: Callable[[Settings], Row],
+    goal: Goal,
+    bar: float,
+    doubt: float,
+) -> Found:
     """Bisect the knob; then halve or double each other search parameter for as long as that pays."""
     searched = candidate.searched | {name: value for name, value in start.items() if name != candidate.knob}
     best = bisect(candidate, searched, start.get(candidate.knob or ""), look, goal, bar, doubt)

@@ -51,10 +51,15 @@ def _code(plan: Plan, winner: Row) -> str:
             return repr(str(value))
         return repr(value) if isinstance(value, str | int) or name == "columns" else name
 
-    given = {name: getattr(spec, name) for name in ("queries", "label", "columns", "holdout")} | {"seed": experiment.seed or None}
+    given = {name: getattr(spec, name) for name in ("queries", "label", "columns", "holdout")} | {
+        "seed": experiment.seed or None
+    }
     loading = [f"{name}={literal(name, value)}" for name, value in given.items() if value is not None]
     source = repr(str(spec.source)) if is_file(spec.source) or is_named(spec.source) else "source"
-    settings = [repr(experiment.locate(winner["index"])), *(f"{name}={value!r}" for name, value in winner["params"].items())]
+    settings = [
+        repr(experiment.locate(winner["index"])),
+        *(f"{name}={value!r}" for name, value in winner["params"].items()),
+    ]
     scaling = problem.scaling != "none"
     return "\n".join([
         "import nearbench",
@@ -71,10 +76,16 @@ def _headline(tuner: Tuner, goal: Goal) -> str:
     if qualified := tuner.qualified():
         return f"Best by {goal.objective}: {qualified[0]['name']}, with {outline(qualified[0])}."
     if not tuner.confirmed:
-        return f"Nothing met the limits: no index could be measured ({next(iter(tuner.fates.values()), 'stopped too early')})."
+        return (
+            "Nothing met the limits: no index could be measured "
+            f"({next(iter(tuner.fates.values()), 'stopped too early')})."
+        )
     # Prefer one that does the job at too high a cost to one that is cheap and does not.
     closest = min(tuner.confirmed, key=lambda row: (not goal.good_enough(row), sum(goal.misses(row).values())))
-    return f"Nothing met the limits. The closest is {closest['name']}, with {outline(closest)}; {'; '.join(goal.misses(closest))}."
+    return (
+        f"Nothing met the limits. The closest is {closest['name']}, with "
+        f"{outline(closest)}; {'; '.join(goal.misses(closest))}."
+    )
 
 
 def _plan(experiment: Experiment, goal: Goal) -> Plan:
@@ -86,7 +97,10 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
     if problem.query_count < 2:
         raise ValueError("tune needs at least 2 queries: some to search with, and others to confirm")
     if goal.accuracy and problem.source.targets.get("targets", pd.Series(dtype=float)).dtype.kind == "f":
-        raise ValueError(f"--accuracy needs classes for the rows and the queries of {problem.source.data.name}; name them with --label")
+        raise ValueError(
+            "--accuracy needs classes for the rows and the queries of "
+            f"{problem.source.data.name}; name them with --label"
+        )
     plan.points = []
     return plan
 
@@ -108,7 +122,13 @@ def tune(
     `max_memory` limits `index_bytes`. `options` are those of `run`. Ctrl-C gives the best so far.
     """
     deadline = time.monotonic() + _parsed("the budget", parse_seconds, budget)
-    goal = Goal(objective, recall, accuracy, _parsed("max_memory", parse_bytes, max_memory), _parsed("max_build", parse_seconds, max_build))
+    goal = Goal(
+        objective,
+        recall,
+        accuracy,
+        _parsed("max_memory", parse_bytes, max_memory),
+        _parsed("max_build", parse_seconds, max_build),
+    )
     experiment = load_experiment(source, options)
     store = Store(experiment.out_folder(out))
     store.check_writable(*OUTPUTS)
@@ -126,7 +146,11 @@ def tune(
         store.withdraw("best.toml")
         if winner:
             best = plan.experiment.model_copy()
-            best.index = [IndexSpec.model_validate({"name": winner["index"]} | {name: [value] for name, value in winner["params"].items()})]
+            best.index = [
+                IndexSpec.model_validate(
+                    {"name": winner["index"]} | {name: [value] for name, value in winner["params"].items()}
+                )
+            ]
             code, files = _code(plan, winner), [store.publish("best.toml", best.to_toml(store.folder))]
         journal.header["tuned"] = {"headline": headline, "code": code, "fates": list(tuner.fates.items())}
         journal.save()

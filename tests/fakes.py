@@ -1,0 +1,144 @@
+"""Adapters whose cost, answers or faults are known."""
+
+import ctypes
+import hashlib
+import mmap
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+class Brute:
+    metrics = ("euclidean",)
+
+    def build(self, vectors, metric, threads):
+        self.vectors = vectors
+
+    def search(self, queries, k):
+        return np.array([np.square(self.vectors - query).sum(axis=1).argsort(kind="stable")[:k] for query in queries])
+
+
+class Fixed(Brute):
+    def search(self, queries, k, *, answer="0"):
+        return np.tile([int(word) for word in answer.split()], (len(queries), 1))
+
+
+class Sleeper:
+    def build(self, vectors, metric, threads):
+        pass
+
+    def search(self, queries, k, *, each_call=0.0, each_query=0.0):
+        if each_call or each_query:
+            time.sleep(each_call + each_query * len(queries))
+        return np.zeros((len(queries), k), int)
+
+
+class Hoarder(Sleeper):
+    def __init__(self, keep_mb=0, scratch_mb=0, how="heap"):
+        self.keep, self.scratch, self.how = keep_mb * 10**6, scratch_mb * 10**6, how
+
+    def build(self, vectors, metric, threads):
+        scratch = np.ones(self.scratch, np.uint8)
+        if self.how == "view":
+            self.kept = vectors[1:]
+        elif self.how == "small blocks":
+            self.kept = [bytearray(b"x" * 50_000) for _ in range(self.keep // 50_000)]
+        elif self.how == "file":
+            with tempfile.TemporaryFile() as file:
+                file.truncate(self.keep)
+                self.kept = mmap.mmap(file.fileno(), 0)
+        else:
+            self.kept = np.ones(self.keep, np.uint8)
+        del scratch
+
+
+class Server(Sleeper):
+    def memory_bytes(self):
+        return 12_345
+
+
+def misbehave(how):
+    if how == "raise":
+        raise KeyError("lost my keys")
+    if how == "segfault":
+        ctypes.string_at(0)
+    if how == "exit":
+        sys.exit(3)
+    if how == "orphan":
+        child = subprocess.Popen(["sleep", "600"])
+        Path("orphan.pid").write_text(str(child.pid))
+    if how in ("hang", "orphan"):
+        time.sleep(600)
+    if how == "flood":
+        os.write(1, b"x" * 20_000_000)
+    hoard = []
+    while how == "eat" and len(hoard) < 100:
+        hoard.append(np.ones(20_000_000, np.uint8))
+        time.sleep(0.005)
+
+
+class BadBuild(Brute):
+    def __init__(self, how=""):
+        self.how = how
+
+    def build(self, vectors, metric, threads):
+        misbehave(self.how)
+        super().build(vectors, metric, threads)
+
+
+class BadSearch(Brute):
+    def search(self, queries, k, *, how=""):
+        misbehave(how)
+        ids = super().search(queries, k)
+        return {"shape": ids[:, 1:], "range": ids + 10**6, "float": ids * 1.0, "none": None}.get(how, ids)
+
+
+class Logged(Brute):
+    """Notes each search setting in searches.txt, and waits while a file named after the setting exists."""
+
+    def build(self, vectors, metric, threads):
+        super().build(vectors, metric, threads)
+        with Path("builds.txt").open("a") as file:
+            print(len(vectors), os.getpid(), file=file)
+        self.seen = set()
+
+    def search(self, queries, k, *, step=0):
+        if step not in self.seen:
+            self.seen.add(step)
+            with Path("searches.txt").open("a") as file:
+                print(step, file=file)
+        while Path(f"hold-{step}").exists():
+            time.sleep(0.02)
+        return super().search(queries, k)
+
+
+class Dial(Brute):
+    """Finds `effort` percent of the neighbours, and takes time in proportion."""
+
+    def search(self, queries, k, *, effort: int = 100):
+        ids = super().search(queries, k)
+        ids[:, k * effort // 100 :] = -1
+        time.sleep(len(queries) * effort * 2e-6)
+        return ids
+
+    @staticmethod
+    def propose(rows, dimensions, metric, k):
+        return [{"effort": [10, 50, 100]}]
+
+
+class Greedy(Brute):
+    """Keeps four threads busy, whatever it was asked."""
+
+    def search(self, queries, k):
+        threads = [threading.Thread(target=hashlib.sha256, args=(bytes(20_000_000),)) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        return super().search(queries[:1], k).repeat(len(queries), axis=0)

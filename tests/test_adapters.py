@@ -1,0 +1,194 @@
+"""The facade, the built-in adapters, the ways to plug in, and the conformance kit."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nearbench
+from conftest import cli
+from fakes import Brute, Greedy
+from nearbench.parallel import available_cores
+from nearbench.protocol import METRICS
+from oracle import assert_nearest, awkward
+
+
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        *((name, {}) for name in ("linear", "kdtree", "faiss", "annoy", "sklearn", "hnswlib", "usearch")),
+        ("faiss", {"factory": "IVF16,PQ8x4,RFlat"}),
+        ("faiss", {"factory": "HNSW8"}),
+        ("usearch", {"dtype": "f16"}),
+    ],
+)
+def test_built_in_adapters_keep_every_promise(name, params):
+    nearbench.check(name, **params)
+
+
+def altered(change):
+    class Altered(Brute):
+        def search(self, queries, k):
+            return change(super().search(queries, k))
+
+    return Altered
+
+
+class OneMetric(Brute):
+    metrics = ("euclidean", "manhattan")
+
+
+class Scribbler(Brute):
+    def build(self, vectors, metric, threads):
+        if vectors.flags.writeable:
+            vectors /= 2
+        self.vectors = vectors
+
+
+class NeedsWriting(Brute):
+    def build(self, vectors, metric, threads):
+        vectors += 0
+        self.vectors = vectors
+
+
+class Sticky(Brute):
+    depth = 99
+
+    def search(self, queries, k, *, depth=None):
+        self.depth = depth or self.depth
+        return np.where(np.arange(k) < self.depth, super().search(queries, k), -1)
+
+
+BREAKERS = {
+    "shape": altered(np.squeeze),
+    "integer_ids": altered(np.float32),
+    "id_range": altered(lambda ids: ids + 1),
+    "nearest_first": altered(lambda ids: np.sort(ids, axis=1)),
+    "no_repeats": altered(lambda ids: np.where(np.arange(ids.shape[1]) == 2, ids[:, :1], ids)),
+    "padding": altered(lambda ids: np.where(np.arange(ids.shape[1]) < 500, ids, 0)),
+    "metrics": OneMetric,
+    "input_unchanged": Scribbler,
+    "read_only_input": NeedsWriting,
+    "single_equals_batch": altered(lambda ids: np.roll(ids, 1, axis=0)),
+    "params_do_not_stick": Sticky,
+    "threads": Greedy,
+}
+
+
+@pytest.mark.parametrize("promise", nearbench.CHECKS)
+def test_each_check_catches_an_adapter_that_breaks_it(promise):
+    if promise == "threads" and available_cores() < 2:
+        pytest.skip("one core cannot be exceeded")
+    nearbench.check(Brute, promise)
+    with pytest.raises(AssertionError, match=f"{promise}: expected .*, but got "):
+        nearbench.check(BREAKERS[promise], promise)
+
+
+def test_check_survives_a_crash_and_exits_1():
+    Path("crash.py").write_text(
+        "import ctypes, fakes\nclass Crash(fakes.Brute):\n    def build(self, vectors, metric, threads):\n"
+        "        ctypes.memmove(vectors.ctypes.data, vectors.ctypes.data + 4, 4)\n        self.vectors = vectors\n"
+    )
+    done = cli("check", "crash.py:Crash", env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
+    assert done.returncode == 1 and "FAIL read_only_input: the worker died of SIG" in done.stdout
+    assert "ok   single_equals_batch" in done.stdout
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", ["linear", "faiss"])
+def test_reranking_every_row_is_exact(name, metric):
+    vectors, queries = awkward("pixels", 200, 12, 9)
+    index = nearbench.create(name, pca=3, rerank=999)
+    index.build(vectors, metric)
+    assert_nearest(vectors, queries, metric, index.search(queries, 5))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("offset", [3, 1000])
+def test_pca_keeps_the_metric_of_data_in_a_subspace(metric, offset):
+    random = np.random.default_rng(0)
+    data = (random.normal(size=(520, 4)) * [1, 2, 4, 8] + offset * (metric == "euclidean") + 3) @ random.normal(
+        size=(4, 30)
+    )
+    index = nearbench.create("linear", pca=4)
+    index.build(data[:500], metric)
+    assert (
+        index.search(data[500:], 5) == nearbench.exact_neighbors(data[:500], data[500:], 5, metric)[0]
+    ).mean() > 0.97
+
+
+def test_the_facade_checks_and_remembers_defaults():
+    vectors, queries = awkward("gaussian", 400, 8, 30)
+    index = nearbench.create("faiss", factory="IVF8,Flat", nprobe=8)
+    with pytest.raises(ValueError, match="not built"):
+        index.search(queries)
+    index.build(vectors)
+    assert (index.search(queries, nprobe=1) != index.search(queries)).any()
+    assert_nearest(vectors, queries, "euclidean", index.search(queries))
+    with pytest.raises(ValueError, match="7 columns, but the vectors have 8"):
+        index.search(queries[:, 1:])
+    with pytest.raises(ValueError, match='no search parameter "factory"'):
+        index.search(queries, factory="Flat")
+    with pytest.raises(nearbench.Unsupported, match="does not take cosine"):
+        nearbench.create("kdtree").build(vectors, "cosine")
+
+
+def test_usearch_before_faiss_does_not_crash():
+    code = "import nearbench, numpy\nfor name in 'usearch', 'faiss': nearbench.create(name).build(numpy.eye(3))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_three_ways_in_and_broken_plug_ins(tmp_path, experiment):
+    site = tmp_path / "site"
+    (site / "plug").mkdir(parents=True)
+    (site / "plug-1.dist-info").mkdir()
+    (site / "plug-1.dist-info/METADATA").write_text(
+        "Name: plug\nVersion: 1\nRequires-Dist: fancylib>=2; extra == 'fancy'\n"
+    )
+    (site / "plug-1.dist-info/entry_points.txt").write_text(
+        "[nearbench.indexes]\ngood = plug.good:Brute\ncrashy = plug.crashy:X\nfancy = plug.fancy:X [fancy]\n"
+    )
+    for file in (site / "plug/good.py", tmp_path / "mine.py"):
+        file.write_text(Path(__file__).with_name("fakes.py").read_text())
+    (site / "plug/crashy.py").write_text("import os; os.abort()")
+    (site / "plug/fancy.py").write_text("import fancylib")
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    names = ["mine.py:Brute", "plug.good:Brute", "good", "crashy", "fancy"]
+    assert cli("run", experiment(*({"name": name} for name in names)), env=environment).returncode == 1
+    assert pd.read_csv("results/matrix/results.csv").status.tolist() == [
+        "ok",
+        "ok",
+        "ok",
+        "failed",
+        "unsupported",
+    ]
+    listing = cli("list", env=environment)
+    assert listing.returncode == 0
+    for expected in ("SIGABRT", "pip install 'fancylib>=2'", "search_k", "mnist"):
+        assert expected in listing.stdout
+
+
+def test_the_adapter_guide_works_as_written():
+    guide = (Path(__file__).parent.parent / "docs/adapters.md").read_text(encoding="utf-8")
+    Path("sketch.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
+    commands = re.findall(r"^nearbench (.*sketch.py.*)$", guide, re.M)
+    assert [cli(*shlex.split(command)).returncode for command in commands] == [0, 0]
+    recalls = pd.read_csv("results/digits/results.csv").query("index != 'linear'").recall
+    assert len(recalls) > 2 and recalls.is_monotonic_increasing
+    assert "sketch.py:Sketch" in Path("results/digits/report.html").read_text(encoding="utf-8")
+
+
+def test_kernels_are_cached_where_the_home_is_read_only(tmp_path):
+    (tmp_path / "file").touch()  # nothing can be made under a file, even by root
+    environment = os.environ | {"NEARBENCH_CACHE": str(tmp_path / "file/cache"), "TMPDIR": str(tmp_path)}
+    code = "from nearbench.exact import heap; heap.merge_and_sort(*heap.empty_heaps(1, 1, 1), 0, 1)"
+    first, second = (
+        subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True) for _ in "12"
+    )
+    assert (first.returncode, second.returncode) == (0, 0) and "compiling" in first.stderr and not second.stderr

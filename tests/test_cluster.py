@@ -1,0 +1,96 @@
+"""A real scheduler and real worker processes, on loopback."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+import nearbench
+from conftest import COMMAND, cli, fake
+from test_survival import is_gone, searches, wait_until
+
+DASK = [sys.executable, "-m", "dask"]
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    address, quiet = free_address(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    local = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    processes = [subprocess.Popen([*DASK, "scheduler", "--host", address, *local], **quiet)]
+
+    def add_worker(*flags):
+        command = [
+            *DASK,
+            "worker",
+            address,
+            "--host",
+            "127.0.0.1",
+            "--no-nanny",
+            "--nthreads",
+            "2",
+            *local,
+            *flags,
+        ]
+        processes.append(subprocess.Popen(command, **quiet))
+        return processes[-1]
+
+    def listening():
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2])))
+
+    wait_until(listening)
+    yield address, add_worker
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def test_a_lost_worker_and_a_lost_client_change_nothing(cluster, experiment):
+    address, add_worker = cluster
+    workers = [add_worker(), add_worker()]
+    path = experiment(
+        {"name": "annoy", "trees": [1, 3]}, fake("Logged", step=[1, 2]), {"name": "faiss"}, source="digits"
+    )
+    Path("hold-2").touch()
+    command = [*COMMAND, "run", path, "--scheduler", address, "--out", "remote"]
+    client = subprocess.Popen(command)
+    wait_until(lambda: "2" in searches())
+    measuring = {
+        worker: [c for c in psutil.Process(worker.pid).children() if "nearbench" in str(c.cmdline())]
+        for worker in workers
+    }
+    (busy,) = [worker for worker in workers if measuring[worker]]
+    busy.kill()
+    wait_until(lambda: searches().count("2") == 2)
+    assert is_gone(measuring[busy][0].pid)
+    client.kill()
+    client.wait()
+    Path("hold-2").unlink()
+
+    resumed = cli(*command[3:])
+    assert resumed.returncode == 0 and "5 points, 3 to measure" in resumed.stderr
+    assert "5 points, 0 to measure" in cli(*command[3:]).stderr
+    columns = ["index", "params", "machine", "status", "recall", "accuracy"]
+    pd.testing.assert_frame_equal(nearbench.load_results("remote")[columns], nearbench.run(path, "local")[columns])
+
+
+def test_a_worker_with_another_version_is_refused(cluster):
+    address, add_worker = cluster
+    Path("older.py").write_text("import nearbench\nnearbench.__version__ = '0.0.1'\n")
+    add_worker("--preload", "older.py")
+    with pytest.raises(ValueError, match="has nearbench version 0.0.1"):
+        nearbench.run("iris", scheduler=address)
+
+
+def test_a_scheduler_that_cannot_be_reached():
+    done = cli("run", "iris", "--scheduler", free_address())
+    assert done.returncode == 2 and "cannot reach a Dask scheduler" in done.stderr and "Traceback" not in done.stderr

@@ -1,0 +1,71 @@
+"""Against a real PostgreSQL: set NEARBENCH_TEST_POSTGRES=1 and the PG* variables, as .ci/run does."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import nearbench
+from conftest import COMMAND, need
+from test_survival import wait_until
+
+
+@pytest.fixture
+def server():
+    need(os.environ.get("NEARBENCH_TEST_POSTGRES"), "a PostgreSQL with pgvector")
+    with psycopg.connect(autocommit=True) as connection:
+        yield connection
+
+
+def our_tables(server):
+    return server.execute(
+        "SELECT count(*) FROM pg_class WHERE relname = 'nearbench' AND relpersistence = 't'"
+    ).fetchone()[0]
+
+
+@pytest.mark.parametrize("params", [{}, {"method": "ivfflat", "lists": 4}])
+def test_it_keeps_every_promise(server, params):
+    nearbench.check("pgvector", **params)
+
+
+def test_a_run_reports_the_servers_size_and_touches_nothing_else(server, experiment):
+    server.execute("CREATE TABLE nearbench AS SELECT 7 AS mine")
+    try:
+        indexes = (
+            {"name": "pgvector", "ef_search": 100},
+            {"name": "pgvector", "method": "ivfflat", "lists": 8, "probes": [1, 8]},
+        )
+        results = nearbench.run(experiment(*indexes, {"name": "pgvector", "lists": 8}, source="digits"))
+        assert server.execute("SELECT * FROM nearbench").fetchall() == [(7,)]
+    finally:
+        server.execute("DROP TABLE nearbench")
+    assert results.status.tolist() == ["ok", "ok", "ok", "unsupported"]
+    assert results.recall[0] > 0.99 and results.recall[1] < results.recall[2] == 1
+    assert (results.index_bytes[:3] > 2 * 1258 * 64 * 4).all() and results.memory_method[0] == "server"
+    wait_until(lambda: not our_tables(server))
+
+
+def test_the_table_goes_when_the_run_is_killed(server, experiment):
+    run = subprocess.Popen(
+        [
+            *COMMAND,
+            "run",
+            experiment({"name": "pgvector", "ef_construction": 999}, source="uniform:200000x32"),
+        ]
+    )
+    building = "SELECT count(*) FROM pg_stat_progress_create_index WHERE tuples_done > 1000"
+    wait_until(lambda: server.execute(building).fetchone()[0])
+    run.kill()
+    run.wait()
+    wait_until(lambda: not our_tables(server))
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_no_password_is_written_anywhere(server, experiment, monkeypatch, right):
+    if not right:
+        monkeypatch.setenv("PGPASSWORD", "not-the-password")
+    assert nearbench.run(experiment({"name": "pgvector"})).status[0] == ("ok" if right else "failed")
+    secret = os.environ["PGPASSWORD"].encode()
+    assert not [file for file in Path("results").rglob("*.*") if secret in file.read_bytes()]

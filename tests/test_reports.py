@@ -1,0 +1,188 @@
+"""Reports and `diff`, on a stored run whose clocks are set by hand."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nearbench
+from conftest import cli, fake, write_experiment
+from nearbench.report.verdict import groups_of
+from nearbench.scores import score_run
+from nearbench.store import Store
+
+NASTY = "=1+1</script><img src=x onerror=alert(1)>|[a](http://b.example) \x1b[31m[bold]`"
+# Seconds for a batch, and megabytes: linear, then the dial at 100, 90 and 50.
+CLOCKS = [(1.0, 100), (0.5, 50), (0.1, 10), (0.01, 1)]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    indexes = {"name": "linear"}, fake("Dial", effort=[100, 90, 50]), fake("BadSearch", how="raise")
+    nearbench.run(write_experiment(folder, *indexes, dataset={"name": NASTY}), folder / "run")
+    return folder / "run"
+
+
+@pytest.fixture
+def stored(original, tmp_path):
+    def copy(name, clocks=CLOCKS, noise=0.01, edit=lambda number, point, record: None, keep=slice(None)):
+        store = Store(Path(shutil.copytree(original, tmp_path / name)))
+        manifest = store.manifest()
+        for number, point in enumerate(manifest["points"]):
+            record = store.load("points", point["file"])
+            if number < len(clocks):
+                times = clocks[number][0] * np.exp(np.linspace(-noise, noise, 21))
+                record.arrays |= {"batch_s": times, "single_s": times / 100}
+                record.facts |= {"index_bytes": clocks[number][1] * 10**6, "busy": False}
+            edit(number, point, record)
+            store.save("points", point["file"], record)
+        store.save_manifest(manifest | {"points": manifest["points"][keep]})
+        return store.folder
+
+    return copy
+
+
+def group_of(folder):
+    return groups_of([score_run(folder)])[0]
+
+
+def test_the_winner_at_each_level(stored):
+    group = group_of(stored("a"))
+    winners = [group.verdict(level, "throughput") for level in (0.9, 0.95, 1)]
+    assert [verdict.winner["settings"]["effort"] for verdict in winners] == [90, 100, 100]
+    assert [verdict.speed_up for verdict in winners] == pytest.approx([10, 2, 2]) and not winners[0].tied
+    assert "sensible" not in group.advice()
+
+
+def test_overlapping_intervals_are_a_tie_and_the_scan_is_then_sensible(stored):
+    group = group_of(stored("a", [(1.0, 1), (0.98, 1)] * 2, noise=0.2))
+    assert [row["index"] for row in group.verdict(1, "latency").tied] == ["linear"]
+    assert "exact scan is the sensible choice" in group.advice()
+
+
+def test_other_machines_and_thread_counts_never_share_a_chart(stored):
+    folders = [
+        stored("a"),
+        stored("b", edit=lambda _, point, record: record.facts["machine"].update(id="other")),
+        stored("c", edit=lambda _, point, record: point["identity"].update(threads=99)),
+        stored("d"),
+    ]
+    groups = groups_of([score_run(folder) for folder in folders])
+    assert [len(group.rows) for group in groups] == [10, 5, 5]
+    assert {"linear [a]", "linear [d]"} <= {row["series"] for row in groups[0].rows}
+    assert cli("report", *folders, "--output", "all.html").returncode == 0
+
+
+def test_users_text_stays_text(stored):
+    folder = stored("a")
+    markdown = nearbench.write_report(folder, "a.md").read_text(encoding="utf-8")
+    prose = re.sub(r"```.*```", "", markdown, flags=re.S)
+    assert not re.search(r"<img|</script|[^\\]\[a\]|http://|\x1b", prose)
+    assert all(Path(picture).stat().st_size for picture in re.findall(r"\]\((a_files/.*)\)", markdown))
+    assert pd.read_csv(folder / "results.csv").dataset[0].startswith("'=1+1")
+    assert nearbench.load_results(folder).dataset[0] == NASTY
+    shown = cli("diff", folder, folder).stdout
+    assert "\x1b" not in shown and "[bold]" in shown
+
+
+def test_a_report_never_replaces_a_users_file(stored):
+    Path("notes.md").write_text("mine")
+    assert cli("report", stored("a"), "--output", "notes.md").returncode == 2 and Path("notes.md").read_text() == "mine"
+
+
+@pytest.fixture
+def opened(browser):
+    problems, page = [], browser.new_page()
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+    for event in ("pageerror", "dialog"):
+        page.on(event, problems.append)
+
+    def show(folder, width=1200, charts=6):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.goto(nearbench.write_report(folder).resolve().as_uri())
+        page.wait_for_function("count => document.querySelectorAll('.chart .marks').length >= count", arg=charts)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    yield show
+    page.close()
+    assert not problems
+
+
+def test_the_page_draws_and_its_controls_work(stored, opened):
+    page = opened(stored("a", edit=lambda number, point, _: number and point["identity"].update(index=NASTY)))
+    answer = page.locator(".chooser output")
+    assert "effort=100" in answer.inner_text()
+    page.fill("[name=recall]", "0.9")
+    assert "effort=90" in answer.inner_text()
+    page.fill("[name=memory]", "5")
+    assert "No measured point" in answer.inner_text()
+
+    chart = page.locator(".chart").first
+    dots = chart.locator(".role-mark.mark-symbol path")
+    assert dots.count() == 4
+    dots.last.hover()
+    assert "<img src=x" in page.locator("#vg-tooltip-element").inner_text() and not page.locator("img").count()
+    chart.locator(".role-legend-label text", has_text="linear").click(force=True)
+    chart.locator(".role-mark.mark-symbol path[opacity='0.04']").nth(2).wait_for(state="attached")
+
+    for order in ("linear", "effort=50"):
+        page.locator(".sortable th", has_text="Queries/s").click()
+        assert order in page.locator(".sortable tbody tr").first.inner_text()
+    assert "lost my keys" in page.locator(".sortable tbody tr").last.inner_text()
+    with page.expect_download() as download:
+        page.get_by_text("Download results.csv").click()
+    assert len(pd.read_csv(download.value.path())) == 5
+
+
+def test_one_point_all_failed_and_two_thousand_in_a_narrow_window(stored, opened):
+    opened(stored("one", keep=slice(1)), width=360)
+    assert "No point could be measured" in opened(stored("failed", keep=slice(4, 5)), 360, charts=0).inner_text("main")
+    store = Store(stored("many"))
+    manifest = store.manifest()
+    points = [manifest["points"][n % 4] for n in range(2000)]
+    points = [p | {"identity": p["identity"] | {"params": json.dumps({"n": n})}} for n, p in enumerate(points)]
+    store.save_manifest(manifest | {"points": points})
+    assert opened(store.folder, width=360).locator(".sortable tbody tr").count() == 2000
+
+
+def test_the_study_page_draws(opened):
+    nearbench.knn_study("iris", "study", k=[1, 5], repeats=1)
+    assert "Choose k" in opened("study", charts=5).inner_text("main")
+
+
+def regressed(old, new, **floors):
+    changes = nearbench.diff(old, new, **floors)
+    return set(changes.measure[changes.verdict == "regression"])
+
+
+def test_diff_needs_both_the_floor_and_the_noise(stored):
+    old, slow = stored("old"), stored("slow", [(1.3, 100), *CLOCKS[1:]])
+    assert regressed(old, old) == regressed(slow, old) == regressed(old, slow, floor=0.5) == set()
+    assert regressed(old, slow) == {"qps", "latency_p50_ms"}
+    assert regressed(old, stored("noisy", [(1.3, 100), *CLOCKS[1:]], noise=1)) == set()
+    assert regressed(old, stored("fat", [(1.0, 120), *CLOCKS[1:]])) == {"index_bytes"}
+    done = cli("diff", old, slow)
+    assert done.returncode == 1 and "0.77x" in done.stdout and cli("diff", old, slow, "--floor", "50%").returncode == 0
+
+
+def test_diff_sees_lost_recall_broken_points_and_changed_matrices(stored):
+    def lose_a_neighbor(number, point, record):
+        if number == 1:
+            record.arrays["ids"][:20, -1] = -1
+
+    old = stored("old")
+    assert regressed(old, stored("worse", edit=lose_a_neighbor)) == {"recall"}
+    assert regressed(
+        old, stored("broken", edit=lambda n, p, record: record.facts.update(status="failed", error="x"))
+    ) == {"status"}
+    changes = nearbench.diff(stored("first", keep=slice(2)), stored("last", keep=slice(1, 3)))
+    assert changes.verdict[changes.measure == "point"].tolist() == ["gone", "added"]
+    with pytest.raises(ValueError, match="no point in common"):
+        nearbench.diff(stored("one", keep=slice(1)), stored("other", keep=slice(1, 2)))
