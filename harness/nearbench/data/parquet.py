@@ -12,7 +12,7 @@ from nearbench.data.dataset import Dataset, Request
 from nearbench.data.files import check_fits_memory
 from nearbench.data.table import Layout, Table, as_dataset, choose_layout, extract_labels, extract_vectors
 
-_BATCH_VALUES = 1 << 21
+_BATCH_VALUES = 1 << 23
 
 
 def find_shards(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -176,10 +176,10 @@ def _finite(matrix: Array) -> Array:
     return matrix
 
 
-def _numbers(column: Any, mark: str | None) -> Array:
+def _numbers(column: Any, mark: str | None) -> Any:
     if not _is_text(column) and not _is_number(_filled(column).type):
         raise BadCell(0, f"it holds {column.type}, not numbers")
-    return (cells.parse_numbers(column, mark) if _is_text(column) else column).to_numpy()
+    return cells.parse_numbers(column, mark) if _is_text(column) else column
 
 
 def _vectors(column: Any, width: int | None) -> Array:
@@ -203,10 +203,20 @@ def extract_vectors(table: Table, layout: Layout, width: int | None = None) -> A
     columns = []
     for column in layout.features:
         with table.blaming(column):
-            columns.append(pa.array(_finite(_numbers(table.columns[column], mark)[:, None])[:, 0]))
-    kind = pa.from_numpy_dtype(np.result_type(np.uint8, *{column.type.to_pandas_dtype() for column in columns}))
-    batch = pa.record_batch([column.cast(kind, safe=False) for column in columns], names=[""] * len(columns))
-    return batch.to_tensor().to_numpy()
+            columns.append(_numbers(table.columns[column], mark))
+    dtype = np.result_type(np.uint8, *{kind.to_pandas_dtype() for kind in {column.type for column in columns}})
+    kind = pa.from_numpy_dtype(dtype)
+    columns = [column if column.type == kind else column.cast(kind, safe=False) for column in columns]
+    matrix, filled = np.empty((len(columns[0]), len(columns)), dtype), 0
+    # Turning columns into rows is quick only a cache-full at a time.
+    for batch in pa.table(columns, names=[""] * len(columns)).to_batches(max(256, (1 << 18) // len(columns))):
+        if len(batch):
+            matrix[filled : filled + len(batch)] = batch.to_tensor().to_numpy()
+        filled += len(batch)
+    if unusable := first_unusable(matrix):
+        with table.blaming(layout.features[unusable[1]]):
+            raise BadCell(unusable[0], f"it is {unusable[2]}")
+    return matrix
 
 
 def extract_labels(table: Table, column: int) -> Array:
@@ -219,7 +229,7 @@ def extract_labels(table: Table, column: int) -> Array:
         values = values.cast(pa.large_string())
         # A quantity with a bad cell must not pass as so many classes.
         if _kind(values) == "number" and pc.count_distinct(values).as_py() > 20:
-            return _numbers(values, table.mark)
+            return _numbers(values, table.mark).to_numpy()
         encoded = pc.utf8_normalize(values, "NFC").combine_chunks().dictionary_encode()
         classes, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         _refuse_misspelt(classes, codes)
