@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ import nearbench
 from conftest import fake
 from nearbench.intervals import quantile_interval, share_interval, student_t, time_interval
 from nearbench.measure import timing
-from nearbench.measure.memory import SampledMeter
 from nearbench.parallel import available_cores
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="other systems have only an approximate method")
@@ -36,11 +34,14 @@ def test_memory_is_within_five_percent_whatever_ran_before(experiment):
 
 
 def test_the_portable_memory_meter():
-    meter = SampledMeter()
-    scratch, kept = np.ones(200_000_000, np.uint8), np.ones(40_000_000, np.uint8)
-    time.sleep(0.1)
-    del scratch
-    assert meter.stop()[:2] == pytest.approx((kept.nbytes, 240e6), rel=0.2)
+    # In a fresh process, as in a run: this meter cannot see freed heap being used again.
+    code = (
+        "import time, numpy as np; from nearbench.measure.memory import SampledMeter; meter = SampledMeter()\n"
+        "scratch, kept = np.ones(200_000_000, 'u1'), np.ones(40_000_000, 'u1'); time.sleep(0.2); del scratch\n"
+        "print(*meter.stop()[:2])"
+    )
+    figures = subprocess.check_output([sys.executable, "-c", code]).split()
+    assert list(map(int, figures)) == pytest.approx([40e6, 240e6], rel=0.1)
 
 
 def test_only_the_call_is_on_the_clock(monkeypatch):

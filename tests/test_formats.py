@@ -133,6 +133,18 @@ def test_holding_out_from_a_large_file_keeps_every_row_once(name):
     assert np.array_equal(np.sort(np.r_[data.vectors[:, -1], data.queries[:, -1]]), rows[:, 0])
 
 
+def test_a_chosen_array_is_not_paired_with_a_strangers_queries():
+    np.savez("a.npz", x=MATRIX, x_test=MATRIX[:5], y=MATRIX[:, 0], y_test=MATRIX[:5, 0], colour=MATRIX[:, 1], z=-MATRIX)
+    assert nearbench.load_dataset("a.npz", label="colour").query_labels is None
+    assert nearbench.load_dataset("a.npz", columns=["z"]).queries.max() <= 0
+
+
+@pytest.mark.parametrize("options", [{"label": "specis"}, {"columns": ["width"]}])
+def test_a_name_that_selects_nothing_is_refused(options):
+    with pytest.raises(ValueError, match="selects nothing"):
+        nearbench.load_dataset("iris", **options)
+
+
 def test_built_in_datasets():
     iris = nearbench.load_dataset("iris")
     assert len(iris.vectors) == 105 and np.unique(iris.query_labels, return_counts=True)[1].tolist() == [15] * 3

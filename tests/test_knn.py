@@ -104,7 +104,7 @@ def test_image_data_shows_its_mistakes():
 
 
 def test_awkward_labels(capsys):
-    with pytest.raises(ValueError, match="no label to predict; name its column with --label.*kind"):
+    with pytest.raises(ValueError, match="no label to predict; name its column or .npy file with --label.*kind"):
         nearbench.knn_study(pd.DataFrame(X).assign(kind=CLASSES))
     with pytest.raises(ValueError, match="one class only"):
         nearbench.knn_study(X, label=["a"] * 300)

@@ -98,6 +98,7 @@ def test_the_same_seed_gives_the_same_answers(experiment):
         ('DATA\n[[index]]\nname = "annoy"\ntrees = 0', "trees should be greater than or equal to 1"),
         ('DATA\n[[index]]\nname = "annoy"\ndatasets = ["mnist"]', 'no dataset "mnist"'),
         (f"k = {list(range(1, 101))}\nthreads = {list(range(1, 102))}\nDATA", "10100 points"),
+        ('DATA\nDATA\ntask = "classification"\nholdout = 9', 'two datasets are called "iris"'),
         ("k = \nDATA", "not valid TOML.*line 1"),
     ],
 )

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import nearbench
-from conftest import COMMAND, cli, fake
+from conftest import COMMAND, FAKES, cli, fake
 
 STORED = Path(__file__).with_name("stored_v1")
 
@@ -124,6 +124,14 @@ def test_only_what_changed_is_measured_again(tmp_path, experiment, monkeypatch):
     ):
         change()
         assert measured(1) == {"1"}
+
+
+def test_a_namesake_module_is_another_adapter(tmp_path, monkeypatch):
+    for folder, step in (("near", 1), ("far", -1)):
+        (tmp_path / folder).mkdir()
+        monkeypatch.chdir(tmp_path / folder)
+        Path("mine.py").write_text(FAKES.read_text().replace('"stable")[:k]', f'"stable")[::{step}][:k]'))
+        assert nearbench.run("iris", tmp_path / "out", index="mine:Brute").recall[0] == (step == 1)
 
 
 def test_two_runs_on_one_folder(experiment):

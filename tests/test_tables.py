@@ -47,6 +47,7 @@ FORMS = {
     "Id": numbered("Id"),
     "unnamed index": numbered(""),
     "numbered columns": "0,1,kind\n" + BODY,
+    "date column": CLEAN.replace("\n", ",01.03.2026\n").replace("01.03.2026", "seen", 1),
     "text column": CLEAN.replace("\n", ',"a, b"\n'),
 }
 
@@ -97,6 +98,27 @@ def test_every_table_format(name, as_list):
         assert data.vectors.tolist() == VALUES and data.labels.tolist() == LABELS
 
 
+def test_rising_whole_numbers_above_fractions_are_a_header():
+    assert len(read("t.csv", "400,410,420\n" + "0.5,0.25,1.5\n" * 8, width=3).vectors) == 8
+
+
+def test_a_saved_pandas_index_is_left_out_and_missing_values_are_refused():
+    frame = pd.DataFrame(VALUES, columns=["a", "b"], index=pd.Index([9, 4, 7, 1], name="customer"))
+    frame.to_parquet("t.parquet")
+    assert read("t.parquet").vectors.tolist() == VALUES
+    for holed in (frame.reindex([9, 5, 4]), frame.assign(c=np.nan)):
+        holed.to_parquet("t.parquet")
+        for source in (holed, "t.parquet"):
+            with pytest.raises(ValueError, match="the cell is empty"):
+                read(source)
+
+
+def test_queries_take_the_decimal_mark_of_their_base():
+    Path("t.csv").write_text(COMMAS, encoding="utf-8")
+    Path("q.csv").write_text("width;mass\n1;1.100\n")
+    assert nearbench.load_dataset("t.csv", "q.csv").queries.tolist() == [[1, 1100]]
+
+
 def test_bare_json_arrays():
     assert read("t.jsonl", "\n".join(map(json.dumps, VALUES))).vectors.tolist() == VALUES
 
@@ -138,6 +160,13 @@ def test_query_columns_are_matched_by_name():
         ("t.csv", 'v\n"[1, 2]"\n"[1, x]"\n', 'line 3, column "v": "x" is not a number'),
         ("t.csv", "[1, 2, 3]\n[4, 5, 6]\n", "quotes"),
         ("t.csv", 'u,v\n"[1, 2]","[3, 4]"\n', r"could be the vectors \(u, v\); choose with --columns"),
+        ("t.csv", "a;b\n950;2\n1.250;4\n", 'column 1, the point in "1.250" may mark decimals or thousands'),
+        ("t.csv", "a,b,t\n" + "1,2,x\n" * 70 + '1,2,"x\n' + "1,2,x\n" * 9, "line 72 opens a quote"),
+        ("t.csv", "a,b\n" + "1,n/a\n" * 1100 + "1,2\n", 'line 2, column "b"'),
+        ("t.csv", "a,target\n1.5,0\n2.5,1\n3.5,NA\n", 'line 4, column "target": "NA" marks a missing label'),
+        ("t.csv", ("a,t\n" + "1,x\n" * 9000 + "2,é\n").encode("cp1252"), "not UTF-8"),
+        ("t.txt", "1.5 2.5 3.5\n" * 30 + "NA 1.0 2.0\n", "line 31, column 1"),
+        ("t.jsonl", '{"v": [1, 2]}\n{"v": null}\n', 'line 2, column "v": the cell is empty'),
         ("t.csv", "a,b\n", "no data rows"),
         (
             "t.csv",

@@ -56,6 +56,15 @@ def test_timestamps_keep_their_detail_in_float32(experiment):
     assert scored(experiment, base, base[:20] + 0.1, {"name": "kdtree"}, 3).recall == 1
 
 
+@pytest.mark.parametrize(("start", "filler", "share"), [(0, 1e9, 0.8), (1.7e9, 0, 0.3)])
+def test_a_filler_value_does_not_decide_the_shift(start, filler, share):
+    values = start + np.arange(1000.0)[:, None]
+    base = np.where(np.random.default_rng(0).random((1000, 1)) < share, filler, values)
+    index = nearbench.create("linear")
+    index.build(base)
+    np.testing.assert_array_equal(index.search(values + 0.25, 1), nearbench.exact_neighbors(base, values + 0.25, 1)[0])
+
+
 def test_scales_and_directions():
     ids, distances = nearbench.exact_neighbors([[1, 0], [0, 1]], [[3, 4]], 1, "cosine")
     assert (ids[0, 0], distances[0, 0]) == (1, pytest.approx(0.2))

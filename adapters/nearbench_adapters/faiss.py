@@ -88,11 +88,11 @@ class Faiss:
         if rows >= 1000 and metric not in ("manhattan", "chebyshev"):
             lists = 2 ** int(rows.bit_length() / 2)
             probes = [n for n in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n <= lists // 2]
-            proposals.append({"factory": f"IVF{lists},Flat", "nprobe": probes})
+            proposals.append({"factory": f"IVF{lists},Flat", "nprobe": probes[:-1] or probes})
             if dimensions >= 32 and dimensions % 4 == 0 and rows >= 10_000:
                 reduce = "PCA128," if dimensions > 512 and metric != "inner_product" else ""
                 codes = 64 if reduce else dimensions // 2
-                factory = f"{reduce}IVF{lists},PQ{codes}x4fs,RFlat"
+                factory = f"{reduce}IVF{lists},PQ{codes}x4fs,Refine(SQ8)"
                 proposals.append({"factory": factory, "nprobe": probes, "k_factor": 4})
         efforts = [max(1, k // 3), *(k * factor for factor in (1, 2, 4, 10, 25, 80) if 4 * k * factor < rows)]
         return [*proposals, {"factory": "HNSW16", "ef_search": efforts}]

@@ -98,20 +98,29 @@ def check_metric(metric: str) -> None:
         raise ValueError(f"unknown metric {metric!r}; choose from {', '.join(METRICS)}")
 
 
-def far_from_zero(vectors: Array, metric: str, spreads: float) -> Array | None:
+def far_from_zero(vectors: Array, metric: str, spreads: float, distinct: bool = False) -> Array | None:
     """The middle of each column that lies that many spreads from zero, if shifting keeps the metric."""
     if metric not in SHIFT_INVARIANT:
         return None
-    # Quartiles that are values of the data: whole numbers stay whole, and outliers have no say.
     sample = np.sort(spaced_sample(vectors, 255), axis=0).astype(np.float64)
-    low, middle, high = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
+    if distinct:
+        sample[1:][sample[1:] == sample[:-1]] = np.inf
+        sample.sort(axis=0)
+    # Quartiles that are values of the data: whole numbers stay whole, and outliers have no say.
+    places = np.isfinite(sample).sum(axis=0) * np.array([[1], [2], [3]]) // 4
+    low, middle, high = np.take_along_axis(sample, places, axis=0)
     shift = np.where(np.abs(middle) > spreads * (high - low), middle, 0.0)
     return shift if shift.any() else None
 
 
 def shift_for(vectors: Array, metric: str) -> Array | None:
     """What to subtract so that float32 keeps the detail of wider values, such as timestamps."""
-    return None if np.can_cast(vectors.dtype, np.float32) else far_from_zero(vectors, metric, spreads=64)
+    if np.can_cast(vectors.dtype, np.float32):
+        return None
+    if 0 < np.abs(spaced_sample(vectors, 255)).max() < 1e-33:
+        raise ValueError("the values are all within ±1e-33, too small for the float32 that indexes take; scale them")
+    # A repeated value, such as a filler of 0 or 1e9, has no detail to lose, so it counts once.
+    return far_from_zero(vectors, metric, spreads=64, distinct=True)
 
 
 def as_float32(matrix: Array, shift: Array | None, name: str) -> Vectors:

@@ -36,6 +36,7 @@ class Description:
     server: bool = False
     mistakes: list[tuple[int, str]] = field(default_factory=list)
     proposals: list[list[Settings]] = field(default_factory=list)  # for each shape
+    source: str = ""  # a hash of the adapter's file, and of the loose files that it imports
     log: str = ""
 
 
@@ -46,10 +47,8 @@ def describe(values: dict[str, list[Settings]], shapes: Sequence[Sequence[Any]] 
     def ask(name: str) -> None:
         # Importing a library only to read a signature can take a second, so answers are kept.
         point = installed().get(name)
-        kept = (
-            cache_folder("indexes")
-            / f"{digest(name, point and point.value, values[name], shapes, sys.path, str(Path.cwd()))}.json"
-        )
+        question = digest(name, point and point.value, values[name], shapes, sys.path, str(Path.cwd()))
+        kept = cache_folder("indexes") / f"{question}.json"
         if kept.exists() and still_current([(facts := json.loads(kept.read_bytes())).pop("software")])[0]:
             found[name] = Description(**facts)
             return
@@ -58,7 +57,9 @@ def describe(values: dict[str, list[Settings]], shapes: Sequence[Sequence[Any]] 
                 late = f"importing it took over {_IMPORT_S} s"
                 reply = worker.call("describe", _IMPORT_S, late, name=name, values=values[name], shapes=shapes)
                 if code := reply.facts.pop("code", None):
-                    write_whole(kept, json.dumps(reply.facts | {"software": fingerprint(code)}))
+                    software = fingerprint(code)
+                    reply.facts["source"] = digest(software["files"])
+                    write_whole(kept, json.dumps(reply.facts | {"software": software}))
                 found[name] = Description(**reply.facts)
             except WorkerError as error:
                 found[name] = Description(problem=(error.status, str(error)), log=worker.log)
@@ -89,5 +90,7 @@ def run_checks(index: str, params: Settings) -> Iterator[tuple[str, str | None]]
                 worker.call("check", _CHECK_S, f"it took over {_CHECK_S} s", name=name, promise=promise, params=params)
             except WorkerError as error:
                 yield promise, str(error).removeprefix(f"AssertionError: {promise}: ")
+                if promise in ("shape", "integer_ids"):
+                    return  # the other checks could only fail for the same reason
             else:
                 yield promise, None

@@ -228,11 +228,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="nearbench")
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, RuntimeError) as error:
         if os.environ.get("NEARBENCH_TRACEBACK"):
             raise
         from nearbench.progress import say
 
-        kept = "" if isinstance(error, ValueError) else "; finished points are kept, and the same command does the rest"
+        kept = "; finished points are kept, and the same command does the rest" * isinstance(error, OSError)
         say(f"nearbench: {error}{kept}")
         sys.exit(2 if isinstance(error, ValueError) else 1)

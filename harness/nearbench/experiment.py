@@ -15,6 +15,7 @@ from nearbench.data.load import is_file, is_label_file, is_named, load_dataset, 
 from nearbench.data.scaling import Scaling
 from nearbench.protocol import Count, Metric, Settings
 from nearbench.registry import anchored
+from nearbench.store import STORE
 from nearbench.text import parse_bytes, parse_seconds
 
 
@@ -120,6 +121,10 @@ class Experiment(Strict):
         return anchored(index, self._origin.parent if self._origin and index not in self._only else Path())
 
     def out_folder(self, out: str | os.PathLike[str] | None) -> Path:
+        if not isinstance(out, str | os.PathLike | None):
+            raise ValueError("the second argument is the output folder; pass labels as label=, and queries as queries=")
+        if out is None and self._origin and self.title == "experiment" and (self._origin.parent / STORE).is_dir():
+            return self._origin.parent  # a proposed matrix goes on in the folder that it was written to
         return (
             Path("results", self.title.replace(":", "-").replace("/", "-")) if out is None else Path(out).expanduser()
         )

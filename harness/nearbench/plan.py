@@ -18,7 +18,7 @@ from nearbench.problem import Problem, Source
 from nearbench.progress import say
 from nearbench.protocol import Settings, Unsupported
 from nearbench.record import digest
-from nearbench.registry import adapter_file, installed
+from nearbench.registry import installed
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10
@@ -69,7 +69,10 @@ def _problems(experiment: Experiment) -> list[Problem]:
             data.notes.append("the queries have no labels, so there is no accuracy")
         source = Source(data, spec.task, experiment.seed)
         say(data.summary())
-        if any(p.source.data.name == data.name and p.source.content != source.content for p in problems.values()):
+        namesakes = {
+            (p.source.content, p.source.labelling) for p in problems.values() if p.source.data.name == data.name
+        }
+        if namesakes - {(source.content, source.labelling)}:
             raise ValueError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
         try:
             check_k(max(experiment.k or [1]), len(data.vectors))
@@ -168,9 +171,7 @@ def make_point(
             check_components(params.get("pca") or 0, problem.rows, problem.columns)
     except Unsupported as error:
         refusal = "unsupported", str(error)
-    file = adapter_file(job.index)
-    adapter = [job.index.rpartition(":")[2], digest(file.read_bytes())] if file else job.index
-    key = digest(problem.key, adapter, params, k, threads, job.search_time, job.repeat_time, span)
+    key = digest(problem.key, job.index, description.source, params, k, threads, job.search_time, job.repeat_time, span)
     return Point(problem, index, params, job, Search(k, searched, span), refusal, key)
 
 

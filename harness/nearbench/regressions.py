@@ -14,7 +14,7 @@ from nearbench.report.verdict import Row, point_name
 from nearbench.scores import IDENTITY, score_run
 
 # Repeats in one process cannot show how another process differs: in its memory layout, its core, the
-# hour. These allowances for that come from benchmarks/diff_trials.py. Each is (share, absolute).
+# hour. benchmarks/diff_trials.py tests these allowances for that. Each is (share, absolute).
 _BETWEEN_RUNS = {
     "qps": (0.12, 0),
     "latency_p50_ms": (0.15, 0.002),
@@ -80,6 +80,14 @@ def _changes(old: Row | None, new: Row | None, floor: float, recall_floor: float
         }
 
 
+def _by_point(rows: list[Any]) -> dict[tuple[Any, ...], Row]:
+    """An adapter's file counts by its name alone, where that tells: its path depends on where a run starts."""
+    short = {row["index"]: row["index"].rpartition("/")[2] for row in rows}
+    if len(set(short.values())) == len(short):
+        rows = [row | {"index": short[row["index"]]} for row in rows]
+    return {tuple(row[key] for key in IDENTITY): row for row in rows}
+
+
 def diff(
     old: str | os.PathLike[str], new: str | os.PathLike[str], floor: float = 0.1, recall_floor: float = 0.005
 ) -> pd.DataFrame:
@@ -88,11 +96,10 @@ def diff(
     `change`, with its interval `low` to `high`, is new / old; for recall, new - old. `floor` is the
     least change in time or memory that counts, as a share.
     """
-    if not (floor >= 0 and recall_floor >= 0):
-        raise ValueError(f"floors must be at least 0, not {floor} and {recall_floor}")
+    if not (floor >= 0 and 0 <= recall_floor < 1):
+        raise ValueError(f"floors are shares from 0, and under 1 for recall; not {floor} and {recall_floor}")
     runs = score_run(old), score_run(new)
-    records: list[Any] = [run.table.to_dict("records") for run in runs]
-    before, after = ({tuple(row[key] for key in IDENTITY): row for row in rows} for rows in records)
+    before, after = (_by_point(run.table.to_dict("records")) for run in runs)
     shared = before.keys() & after.keys()
     if not shared:
         raise ValueError(f"{old} and {new} have no point in common; a point is its {', '.join(IDENTITY)}")

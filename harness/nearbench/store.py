@@ -40,6 +40,8 @@ class Store:
 
     def manifest(self, required: bool = True) -> dict[str, Any]:
         manifest = self._json("run.json")
+        if required and self.folder.is_file():
+            raise ValueError(f"{self.folder} is a file; give the run's folder, {self.folder.parent}")
         if required and not manifest:
             raise ValueError(
                 f"{self.folder} holds no stored run; make one with: nearbench run SOURCE --out {self.folder}"

@@ -68,15 +68,19 @@ def read_npz(path: Path, request: Request) -> Dataset:
                 return np.lib.format.read_array(file, allow_pickle=False)
 
         found = {role: [n for n in members if n.lower() in usual] for role, usual in _NPZ_NAMES.items()}
-        if request.label and not request.base:
-            found["labels"] = [request.label]
+        # An array chosen by another name has no known partner among the queries.
+        if request.label and [request.label] != found["labels"]:
+            found |= {"labels": [request.label], "query_labels": []}
+        if request.columns and found["vectors"] and list(request.columns) != found["vectors"]:
+            found |= {"queries": [], "query_labels": []}
         spare = [name for name in members if not any(name in names for names in found.values())]
         candidates = list(request.columns or found["vectors"] or spare or found["queries"])
         if len(candidates) != 1:
             raise ValueError(f"{path}: choose the vectors with --columns; it has {listed(list(members))}")
         names = [candidates[0], *(next(iter(found[role]), None) for role in list(found)[1:])]
         data = from_arrays(*map(read, names))  # type: ignore[arg-type]
-    data.label, data.left_out = names[2], [name for name in members if name not in names]
+    data.label, data.columns = names[2], candidates
+    data.left_out = [name for name in members if name not in names]
     return data
 
 

@@ -8,8 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
-# Anything made of digits and separators. Whether it is a valid number depends on the decimal mark.
-NUMBER_LIKE = f"[-+−]?[.,]?[0-9](?:[0-9.,'’\u00a0\u202f]| [0-9]{{3}})*{_EXPONENT}"
+
+
+def _number(mark: str) -> str:
+    point, group = re.escape(mark), f"[{',' if mark == '.' else '.'}'’ \u00a0\u202f]"
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    return rf"[-+−]?(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+){_EXPONENT}"
+
+
+NUMBER_LIKE = f"{_number('.')}|{_number(',')}"
 VECTOR_LIKE = r"[\[({]\s*[-+]?\.?[0-9]"
 MISSING = r"(?i)(?:|nan|[-+]?inf(?:inity)?|n/?a|null|none|missing|[-?.]|#[a-z/0]+[!?]?)"
 _LOOKS_NUMERIC = re.compile(rf"(?:{NUMBER_LIKE})$|{VECTOR_LIKE}")
@@ -17,12 +24,6 @@ _LOOKS_NUMERIC = re.compile(rf"(?:{NUMBER_LIKE})$|{VECTOR_LIKE}")
 
 def looks_numeric(cell: str) -> bool:
     return _LOOKS_NUMERIC.match(cell) is not None
-
-
-def _number(mark: str) -> str:
-    point, group = re.escape(mark), f"[{',' if mark == '.' else '.'}'’ \u00a0\u202f]"
-    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
-    return rf"[-+−]?(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+){_EXPONENT}"
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -20,7 +20,8 @@ class Dataset:
     neighbors: Array | None = None  # the file's own truth, which is only ever compared with ours
     image_shape: tuple[int, int] | None = None
     label: str | None = None
-    columns: list[str] | None = None  # for a table with a header, the names of the columns used
+    columns: list[str] | None = None  # the columns or the array that the vectors came from
+    mark: str | None = None  # the decimal mark, which a file of queries may not show
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

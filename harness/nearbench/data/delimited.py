@@ -2,13 +2,14 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from nearbench.data.cells import decimal_mark
@@ -34,14 +35,30 @@ def _separator(lines: list[str]) -> str:
         return next((mark for mark in _SEPARATORS if 2 * sum(mark in line for line in body) > len(body)), ",")
 
 
-def _records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each record with the number of lines before it."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
     with open_text(path, newline="") as file:
-        reader, before = csv.reader(file, delimiter=separator), 0
-        for record in reader:
-            yield before, [cell.strip() for cell in record]
-            before = reader.line_num
+        reader, before = csv.reader(file, delimiter=separator, strict=strict), 0
+        try:
+            for record in reader:
+                yield before, [cell.strip() for cell in record]
+                before = reader.line_num
+        except csv.Error:
+            raise ValueError(f"{path}: line {before + 1} opens a quote that does not close at a cell's end") from None
+
+
+def _decimal_mark(path: Path, separator: str, rows: list[list[str]], request: Request) -> str | None:
+    mark = decimal_mark(cell for row in rows for cell in row[:40]) or (request.base.mark if request.base else None)
+    # Semicolons suggest a locale where 1.250 beside 950 is a thousand and more.
+    for number, column in enumerate(zip(*filter(any, rows), strict=False) if not mark and separator == ";" else (), 1):
+        grouped = next((cell for cell in column if re.fullmatch(r"-?\d+\.\d{3}", cell)), None)
+        if grouped and any(cell.isdigit() for cell in column):
+            raise ValueError(
+                f'{path}: in column {number}, the point in "{grouped}" may mark decimals or thousands; '
+                "save it without grouped thousands, or with commas between the cells"
+            )
+    return mark
 
 
 def read_delimited(path: Path, request: Request) -> Dataset:
@@ -56,8 +73,10 @@ def read_delimited(path: Path, request: Request) -> Dataset:
     start = first + has_header
     if not any(map(any, rows[start:])):
         raise ValueError(f"{path} has no data rows")
+    if has_header and separator == " " and rows[first][0] == "#":  # as numpy.savetxt writes a header
+        del rows[first][0]
     width = len(rows[first]) if has_header else Counter(map(len, filter(any, rows[start:]))).most_common(1)[0][0]
-    mark = decimal_mark(cell for row in rows[start:] for cell in row[:40])
+    mark = _decimal_mark(path, separator, rows[start:], request)
 
     def data_records() -> Iterator[tuple[int, list[str]]]:
         return ((before + 1, record) for before, record in islice(_records(path, separator), start, None))
@@ -90,6 +109,9 @@ def read_delimited(path: Path, request: Request) -> Dataset:
                     f"{'header has' if has_header else 'others have'} {width}{hint}"
                 ) from None
         raise
-    # Arrow gives bytes for what is not UTF-8, and the cast refuses them.
-    columns = [column.cast(pa.string()) if pa.types.is_binary(column.type) else column for column in table.columns]
-    return read_table(Table(columns, rows[first] if has_header else None, str(path), locate, mark), request)
+    # Arrow takes bytes that are not UTF-8, and lets a stray quote swallow lines. Python's reader refuses both.
+    texts = [column for column in table.columns if column.type in (pa.string(), pa.binary())]
+    if any(column.type == pa.binary() or pc.any(pc.match_substring(column, "\n")).as_py() for column in texts):
+        deque(_records(path, separator, strict=True), maxlen=0)
+    sheet = Table(table.columns, rows[first] if has_header else None, str(path), locate, mark)
+    return read_table(sheet.without_empty_rows(), request)

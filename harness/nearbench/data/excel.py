@@ -32,7 +32,7 @@ def read_excel(path: Path, request: Request) -> Dataset:
         for column in zip(*rows[start:], strict=True)
     ]
     table = Table(columns, head[first] if has_header else None, str(path), lambda row: f"row {start + row + 1}")
-    data = read_table(table, request)
+    data = read_table(table.without_empty_rows(), request)
     if len(book.sheet_names) > 1:
         data.notes.append(f'sheet "{name}" of {len(book.sheet_names)}')
     return data

@@ -1,5 +1,7 @@
 """Finding where the data starts in the first rows of a sheet or a text file."""
 
+from itertools import pairwise
+
 from nearbench.data.cells import looks_numeric
 from nearbench.data.dataset import Request
 from nearbench.data.table import LABEL_NAMES, name_key
@@ -46,6 +48,9 @@ def _names_columns(
     if any(name_key(cell) in names and all(cell not in other for other in body if other is not row) for cell in row):
         return True
     numbers = [cell for cell in cells if looks_numeric(cell)]
-    fractions = any(not r[c].lstrip("-").isdigit() for r in body for c in numeric if c < len(r))
-    counting = numbers == list(map(str, range(len(numbers))))
-    return counting and len(numbers) > 1 and (fractions or not row[0] or len(numbers) > 4)
+    fractional = [not r[c].lstrip("-").isdigit() for r in body for c in numeric if c < len(r)]
+    if numbers == list(map(str, range(len(numbers)))):
+        return len(numbers) > 1 and (any(fractional) or not row[0] or len(numbers) > 4)
+    # Years or wavelengths: rising whole numbers, above columns that hold next to none.
+    rising = all(map(str.isdigit, numbers)) and all(int(a) < int(b) for a, b in pairwise(numbers))
+    return rising and len(numbers) > 2 and len(body) > 2 and sum(fractional) > 0.9 * len(fractional)

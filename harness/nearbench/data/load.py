@@ -1,6 +1,7 @@
 """`load_dataset`: any source, checked and split."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from nearbench.data.download import DOWNLOADS, fetch
 from nearbench.data.formats import read_array, read_path, stem_and_suffix
 from nearbench.data.split import default_holdout, hold_out, take_rows
 from nearbench.protocol import Array
+
+_NAMES = re.sub("uniform|clustered", r"\g<0>:ROWSxDIMENSIONS", ", ".join([*BUILT_IN, *DOWNLOADS]))
 
 
 def is_named(source: Any) -> bool:
@@ -43,7 +46,7 @@ def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Data
         return read_path(fetch(source), request) if source in DOWNLOADS else load_built_in(source, seed, holdout)
     if is_file(source):
         if not (path := Path(source).expanduser()).exists():
-            raise ValueError(f"{source} is neither a file nor a dataset's name ({', '.join([*BUILT_IN, *DOWNLOADS])})")
+            raise ValueError(f"{source} is neither a file nor a dataset's name ({_NAMES})")
         return read_path(path, request)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
         from nearbench.data.table import Table, column_of, read_table
@@ -52,7 +55,9 @@ def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Data
         names = [str(name) for name in source.columns]
         table = Table(columns, names, "the DataFrame", lambda row: f"row {source.index[row]}")
         return read_table(table, request)
-    return Dataset(source)
+    if hasattr(source, "toarray"):
+        raise ValueError("nearbench takes dense vectors; call .toarray() on a sparse matrix")
+    return Dataset(source.tolist() if getattr(source, "dtype", None) == np.dtype(object) else source)
 
 
 def _checked_labels(labels: Any, rows: int, where: str) -> Array | None:
@@ -95,7 +100,7 @@ def load_dataset(
     where = str(source) if is_file(source) else name_of(source)
     data = _read(source, Request(column, chosen), seed, holdout)
     data.name = name_of(source) or "data"
-    if (column and data.labels is None) or (chosen and not data.left_out and not data.columns and not data.notes):
+    if (column and not data.label) or (chosen and not data.columns):
         raise ValueError(f'{where} has no named columns, so "{column or (chosen or "")[0]}" selects nothing')
     data.vectors = as_matrix(data.vectors, where)
     if label is not None and column is None:

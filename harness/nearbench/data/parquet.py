@@ -29,7 +29,10 @@ def find_shards(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def _table(path: Path, batch: Any, first_row: int) -> Table:
     columns = [pa.chunked_array([column]) for column in batch.columns]
-    return Table(columns, batch.schema.names, str(path), lambda row: f"row {first_row + row} (counting from 0)")
+    index = (batch.schema.pandas_metadata or {}).get("index_columns", ())
+    return Table(
+        columns, batch.schema.names, str(path), lambda n: f"row {first_row + n} (counting from 0)", index=index
+    )
 
 
 def _open(path: Path) -> Any:
@@ -55,8 +58,8 @@ def read_parquet(paths: list[Path], request: Request) -> Dataset:
     vectors, labels, filled = np.empty(shape, first.dtype), [], 0
     for path in paths:
         file, row = _open(path), 0
-        if missing := set(names) - set(file.schema_arrow.names):
-            raise ValueError(f'{path} has no column "{min(missing)}", which {paths[0].name} has')
+        if odd := set(head.names or ()) ^ set(file.schema_arrow.names):
+            raise ValueError(f'{path} and {paths[0].name} are not alike: only one has the column "{min(odd)}"')
         for batch in file.iter_batches(max(256, _BATCH_VALUES // max(1, shape[1])), columns=names):
             table = _table(path, batch.select(names), row)
             part = extract_vectors(table, narrowed, shape[1])
@@ -66,4 +69,4 @@ def read_parquet(paths: list[Path], request: Request) -> Dataset:
                 labels.append(extract_labels(table, len(names) - 1))
             filled, row = filled + len(part), row + len(batch)
     pa.default_memory_pool().release_unused()
-    return as_dataset(head, layout, vectors[:filled], np.concatenate(labels) if labels else None)
+    return as_dataset(head, layout, vectors, np.concatenate(labels) if labels else None)

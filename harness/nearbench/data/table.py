@@ -1,10 +1,11 @@
 """From a table of any origin to vectors and labels: which columns count, and which cells are wrong."""
 
+import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from nearbench.data.cells import BadCell, first_true
 from nearbench.data.dataset import Dataset, Request, listed
 from nearbench.protocol import Array
 
+NO_HEADER = "no header"
 LABEL_NAMES = ("label", "labels", "class", "target")
 _ROW_NUMBER_NAME = re.compile(
     r"|id|idx|index|#|no\.?|row|row ?(id|no|num|number|names?)|unnamed: \d+|index level \d+|.* id"
@@ -36,19 +38,20 @@ class Table:
     source: str
     locate: Callable[[int], str]  # the user's name for a row, such as "line 12"
     mark: str | None = None
+    index: Sequence[str] = ()  # columns that pandas saved as its index
     titles: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.titles = [name.strip() for name in self.names or map(str, range(1, len(self.columns) + 1))]
         self.columns = [_tidy(column) for column in self.columns]
-        self._drop_empty_rows()
 
-    def _drop_empty_rows(self) -> None:
+    def without_empty_rows(self) -> "Table":
+        """For sheets, where an empty row is layout. Anywhere else it is missing data."""
         if not self.columns or not all(column.null_count for column in self.columns):
-            return
+            return self
         kept = np.flatnonzero(np.any([column.is_valid().to_numpy() for column in self.columns], axis=0))
-        self.columns, locate = [column.take(kept) for column in self.columns], self.locate
-        self.locate = lambda row: locate(int(kept[row]))
+        columns = [column.take(kept) for column in self.columns]
+        return replace(self, columns=columns, locate=lambda row: self.locate(int(kept[row])))
 
     def find(self, name: str) -> list[int]:
         exact = [n for n, title in enumerate(self.titles) if title == name]
@@ -56,7 +59,9 @@ class Table:
 
     def position(self, name: str) -> int:
         if len(found := self.find(name)) != 1:
-            has = listed(self.titles) if self.names else f"no header, so its columns are 1 to {len(self.titles)}"
+            likeliest = difflib.get_close_matches(name, self.titles, 3, 0.5)
+            titles = likeliest + [title for title in self.titles if title not in likeliest]
+            has = listed(titles) if self.names else f"no header, so its columns are 1 to {len(self.titles)}"
             raise ValueError(f'{self.source} has {len(found) or "no"} column{"s" * bool(found)} "{name}"; it has {has}')
         return found[0]
 
@@ -99,21 +104,24 @@ def _tidy(column: Any) -> Any:
 
 
 def _kind(column: Any) -> str:
-    if column.null_count == len(column):
-        return "empty"
     if _is_number(column.type):
         return "number"
+    if _is_number(getattr(column.type, "value_type", pa.null())):
+        return "vector"
+    if column.null_count == len(column):
+        return "empty"
     if not _is_text(column):
-        return "vector" if _is_number(getattr(column.type, "value_type", pa.null())) else "other"
-    sample = column.drop_null()[:1000]
-    words = len(sample) - pc.sum(cells.matches(sample, cells.MISSING)).as_py()
+        return "other"
+    for sample in (column.drop_null()[:1000], column.drop_null()):
+        if words := len(sample) - pc.sum(cells.matches(sample, cells.MISSING)).as_py():
+            break
     vectors = pc.sum(pc.match_substring_regex(sample, f"^{cells.VECTOR_LIKE}[^a-df-zA-DF-Z]*$")).as_py()
     numbers = pc.sum(cells.matches(sample, cells.NUMBER_LIKE)).as_py()
     return "vector" if 2 * vectors >= words > 0 else "number" if 2 * numbers >= words > 0 else "text"
 
 
 def _counts_rows(column: Any) -> bool:
-    if len(column) < 10 or column.null_count or _is_text(column) or column[0].as_py() not in (0, 1):
+    if len(column) < 10 or column.null_count or _is_text(column):
         return False
     return column[1].as_py() == column[0].as_py() + 1 and bool((np.diff(column.to_numpy()) == 1).all())
 
@@ -129,11 +137,13 @@ def choose_layout(table: Table, request: Request) -> Layout:
     others = [column for column in range(len(table.columns)) if column != label]
     vectors = [column for column in chosen or others if kind(column) == "vector"]
     if len(vectors) > 1 or (vectors and len(chosen) > 1):
-        names = listed([table.titles[column] for column in chosen or vectors])
-        raise ValueError(f"{table.source}: more than one column could be the vectors ({names}); choose with --columns")
+        both = listed([table.titles[column] for column in chosen or vectors])
+        raise ValueError(f"{table.source}: more than one column could be the vectors ({both}); choose with --columns")
 
     def numbers_rows(column: int) -> bool:
         title = table.titles[column]
+        if title in table.index:
+            return True
         if table.names and _ROW_NUMBER_NAME.fullmatch(name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", title))):
             return True
         if base:
@@ -143,8 +153,9 @@ def choose_layout(table: Table, request: Request) -> Layout:
     features = chosen or vectors or [c for c in others if kind(c) == "number" and not numbers_rows(c)]
     if not features:
         raise ValueError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}")
-    if base and base.columns and table.names and not vectors and len(features) == len(base.columns) > 1:
-        features = [table.position(name) for name in base.columns]
+    names = base.columns if base and table.names and NO_HEADER not in base.notes else None
+    if names and not vectors and len(features) == len(names) > 1:
+        features = [table.position(name) for name in names]
     unused = sorted(set(others) - set(features))
     left_out = [table.titles[c] or "(unnamed)" for c in unused if table.titles[c] or kind(c) != "empty"]
     return Layout(features, bool(vectors), label, left_out)
@@ -228,8 +239,11 @@ def extract_labels(table: Table, column: int) -> Array:
             raise BadCell(0, f"a label must be one value, not {values.type}")
         values = values.cast(pa.large_string())
         # A quantity with a bad cell must not pass as so many classes.
-        if _kind(values) == "number" and pc.count_distinct(values).as_py() > 20:
-            return _numbers(values, table.mark).to_numpy()
+        if _kind(values) == "number":
+            if pc.count_distinct(values).as_py() > 20:
+                return _numbers(values, table.mark).to_numpy()
+            if (row := first_true(cells.matches(values, cells.MISSING))) is not None:
+                raise BadCell(row, f'"{values[row]}" marks a missing label')
         encoded = pc.utf8_normalize(values, "NFC").combine_chunks().dictionary_encode()
         classes, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         _refuse_misspelt(classes, codes)
@@ -247,14 +261,21 @@ def _refuse_misspelt(classes: list[str], codes: Array) -> None:
             raise BadCell(int(np.argmax(codes == code)), problem)
 
 
+def _header_notes(table: Table) -> list[str]:
+    if not table.names:
+        return [NO_HEADER]
+    return ["numbers serve as column names"] * any(map(str.isdigit, table.titles))
+
+
 def as_dataset(table: Table, layout: Layout, vectors: Array, labels: Array | None) -> Dataset:
     return Dataset(
         vectors,
         labels=labels,
         label=None if layout.label is None else table.titles[layout.label],
-        columns=[table.titles[column] for column in layout.features] if table.names else None,
+        columns=[table.titles[column] for column in layout.features],
         left_out=layout.left_out,
-        notes=[] if table.names else ["no header"],
+        mark=table.mark,
+        notes=_header_notes(table),
     )
 
 

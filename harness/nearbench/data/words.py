@@ -41,7 +41,7 @@ def holds_words(path: Path) -> bool:
     head = _head(path)
     if _announced(head):
         return True
-    tokens = any(0 < _trailing_values(fields) < len(fields) for fields in head)
+    tokens = 2 * sum(0 < _trailing_values(fields) < len(fields) for fields in head) >= len(head) > 0
     separated = sum(re.search(rb"[\t,;|]", fields[0][1:]) is not None for fields in head)
     return tokens and _trailing_values(head[0]) > 0 and 2 * separated <= len(head)
 

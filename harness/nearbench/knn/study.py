@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -35,6 +35,16 @@ _TRAINING_SAMPLE = 200
 _MISTAKES_SHOWN, _NEIGHBORS_SHOWN = 12, 7
 
 
+@contextmanager
+def blaming(index: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError:
+        raise
+    except Exception as error:
+        raise RuntimeError(f"{index} failed: {type(error).__name__}: {error}") from error
+
+
 @dataclass
 class Study:
     data: Dataset
@@ -62,7 +72,7 @@ class Study:
             yield from ((np.flatnonzero(fold_of != n), np.flatnonzero(fold_of == n)) for n in range(self.folds))
 
     def neighbors(self, vectors: Array, queries: Array, metric: str, k: int) -> tuple[Array, Array]:
-        with closing(Neighbors(vectors, metric, self.threads, self.index, self.params)) as found:
+        with blaming(self.index), closing(Neighbors(vectors, metric, self.threads, self.index, self.params)) as found:
             return found.of(queries, k)
 
     def scores(self, predicted: Array, actual: Array) -> dict[str, Array]:
@@ -90,12 +100,13 @@ def _index_of(experiment: Experiment, given: Settings) -> tuple[str, Settings]:
 def _prepare(experiment: Experiment, index_params: Settings) -> Study:
     spec, settings = experiment.only_dataset("knn"), experiment.knn or StudySpec()
     index, params = _index_of(experiment, index_params)
-    offered = CheckedIndex(index, params).signature.metrics
+    with blaming(index):
+        offered = CheckedIndex(index, params).signature.metrics
     data, notes = spec.load(experiment.seed), []
     say(data.summary())
     if data.labels is None:
-        hint = f"; the columns left out are {listed(data.left_out)}" if data.left_out else ""
-        raise ValueError(f"{data.name} has no label to predict; name its column with --label{hint}")
+        hint = f"; the columns left out are {listed(data.left_out)}" if data.columns and data.left_out else ""
+        raise ValueError(f"{data.name} has no label to predict; name its column or .npy file with --label{hint}")
     _, classes, targets, query_targets = encode_labels(data, spec.task)
     values, counts = np.unique(targets, return_counts=True)
     if len(values) < 2:

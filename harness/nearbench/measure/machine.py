@@ -58,17 +58,17 @@ def machine_lock() -> Iterator[None]:
         lock.release()
 
 
-def loaded_code() -> dict[str, list[str]]:
-    """What this process has imported: installed packages by name, all other code by file."""
+def loaded_code(adapter_module: str = "") -> dict[str, list[str]]:
+    """What this process has imported: installed packages by name; the adapter and all other code by file."""
     paths = sysconfig.get_paths()
     packages, files = set(), set()
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str):
             continue
-        if "site-packages" in file or "dist-packages" in file:
+        if installed := "site-packages" in file or "dist-packages" in file:
             packages.add(name.partition(".")[0])
-        elif not file.startswith((paths["stdlib"], paths["platstdlib"])):
+        if name == adapter_module or not (installed or file.startswith((paths["stdlib"], paths["platstdlib"]))):
             files.add(file)
     return {"packages": sorted(packages), "files": sorted(files)}
 
@@ -76,6 +76,14 @@ def loaded_code() -> dict[str, list[str]]:
 def _version(name: str) -> str | None:
     try:
         return platform.python_version() if name == "python" else metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _installation(name: str) -> str | None:
+    """A hash of the package's file list: a rebuild at the same version shows here."""
+    try:
+        return digest(metadata.distribution(name).read_text("RECORD"))
     except metadata.PackageNotFoundError:
         return None
 
@@ -97,16 +105,16 @@ def fingerprint(code: dict[str, list[str]]) -> dict[str, Any]:
     }
     return {
         "versions": {name: _version(name) for name in sorted(names)},
+        "installations": {name: _installation(name) for name in sorted(names)},
         "files": {file: _file_digest(file) for file in code["files"]},
         "settings": _settings(),
     }
 
 
 def still_current(fingerprints: list[dict[str, Any]]) -> list[bool]:
-    version, file_digest = cache(_version), cache(_file_digest)
+    readers = {"versions": cache(_version), "installations": cache(_installation), "files": cache(_file_digest)}
     return [
-        all(version(name) == then for name, then in stored["versions"].items())
-        and all(file_digest(file) == then for file, then in stored["files"].items())
+        all(read(name) == then for kind, read in readers.items() for name, then in stored[kind].items())
         and stored["settings"] == _settings()
         for stored in fingerprints
     ]

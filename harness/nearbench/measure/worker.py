@@ -51,7 +51,7 @@ class Bench:
                 "search": {name: repr(parameter.default) for name, parameter in signature.search.items()},
                 "metrics": signature.metrics,
                 "server": hasattr(adapter, "memory_bytes"),
-                "code": loaded_code(),
+                "code": loaded_code(adapter.__module__),
                 "mistakes": list(mistakes.items()),
                 "proposals": [propose(*shape) if shape[2] in signature.metrics else [] for shape in shapes],
             }

@@ -26,6 +26,10 @@ class Goal:
             if target is not None and not 0 < target <= 1:
                 raise ValueError(f"{name} must be above 0 and at most 1, not {target}")
 
+    @property
+    def counts_memory(self) -> bool:
+        return bool(self.max_memory) or self.objective == "memory"
+
     def cost(self, row: Row) -> float:
         return max(row["index_bytes"], 1) if self.objective == "memory" else cost(row, self.objective)[0]
 

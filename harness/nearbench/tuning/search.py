@@ -32,6 +32,7 @@ from nearbench.tuning.candidates import Candidate, proposed, reduced, variations
 from nearbench.tuning.goal import Goal
 from nearbench.tuning.trial import CLEARLY, Abandoned, Declined, Found, best_search
 
+NOT_REACHED = "not reached within the budget"
 _FEWEST_ROWS_TO_SAMPLE = 20_000
 _SAMPLE_QUERIES, _SEARCH_QUERIES = 400, 1000
 # Starting a worker and confirming one point take about this long.
@@ -122,6 +123,12 @@ class Tuner:
             self._seen.add(candidate.key)
             heapq.heappush(self._queue, (priority, next(self._order), candidate, hint))
 
+    def _outgrows(self, row: Row) -> bool:
+        """Trained indexes have a fixed part, so size and time grow more slowly than the rows."""
+        growth = self._problem.rows / row["rows"]
+        grown = {"index_bytes": row["index_bytes"] * growth * 0.7, "build_s": row["build_s"] * growth / 4}
+        return bool(self._goal.too_costly(grown))
+
     def _hopeless(self, hint: Found) -> str | None:
         """Why not to build, judging by the candidate on a sample, or by the build that it varies."""
         row, goal, growth = hint.row, self._goal, self._problem.rows / hint.row["rows"]
@@ -132,10 +139,9 @@ class Tuner:
             return "dropped: it varies a build that was overtaken, or would take too long" if overtaken else None
         if goal.cost(row) > self._bar() * (0.8 if hint.good else 0.8 / CLEARLY):
             return "dropped: on a sample of the rows it is already no better than the best"
-        # Trained indexes have a fixed part, so size and time grow more slowly than the rows.
-        if goal.too_costly(
-            row | {"index_bytes": row["index_bytes"] * growth / 2, "build_s": row["build_s"] * growth / 4}
-        ):
+        if not hint.good and not hint.params:
+            return "dropped: it misses the target on a sample of the rows, and has nothing to turn up"
+        if self._outgrows(row):
             return "dropped: a sample of the rows shows that it would break a limit"
         return "too slow to build in what is left of the budget" if row["build_s"] * growth / 3 > self._left() else None
 
@@ -190,21 +196,20 @@ class Tuner:
             self._problem.metric,
         )
 
-    def _screen(self, candidates: list[Candidate], progress: Progress) -> None:
-        """Queue candidates in the order of their cost on a sample of the rows."""
+    def _screen(self, candidates: list[Candidate], progress: Progress) -> list[Candidate]:
+        """Queue candidates in the order of their cost on a sample of the rows. Return those that must wait."""
         if self._problem.rows < _FEWEST_ROWS_TO_SAMPLE:
             for candidate in candidates:
                 self._enqueue(candidate, math.inf, None)
-            return
+            return []
         sample, stop = self._sample(), time.monotonic() + self._left() * 0.45
         truth = compute_truth(sample, self._k)
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
         goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None)
         with sample.data_file() as data:
-            for candidate in candidates:
-                if time.monotonic() > stop:
-                    self._enqueue(candidate, math.inf, None)
-                    continue
+            for number, candidate in enumerate(candidates):
+                if number and time.monotonic() > stop:
+                    return candidates[number:]
                 progress.begin(f"sample: {candidate.name}")
                 try:
                     with self._built(candidate, sample, truth, data, max(2, self._left() / 8)) as measure:
@@ -216,9 +221,11 @@ class Tuner:
                             self._bar(),
                             0,
                         )
-                    self._enqueue(candidate, goal.cost(found.row) if found.good else math.inf, found)
+                    likely = found.good and not self._outgrows(found.row)
+                    self._enqueue(candidate, goal.cost(found.row) if likely else math.inf, found)
                 except Abandoned as fate:
                     self.fates[candidate.name] = str(fate)
+        return []
 
     def _past_best_dimension(self, candidate: Candidate) -> bool:
         pca = candidate.built.get("pca") or 0
@@ -254,14 +261,14 @@ class Tuner:
         plain = [c for c in candidates if not c.built.get("pca") and (c.index, str(c.built)) not in swept]
         lean = [replace(c, knob=None, values=(), searched={}) for c in candidates if c.knob == "rerank"]
         # Re-ranking keeps the original vectors, so only PCA without it can save memory.
-        frugal = self._goal.max_memory or self._goal.objective == "memory"
-        return [reduced(candidate, pca, rerank) for candidate in plain] + (lean if frugal else [])
+        return [reduced(candidate, pca, rerank) for candidate in plain] + (lean if self._goal.counts_memory else [])
 
     def search(self, progress: Progress) -> None:
         candidates = list(proposed(self._plan))
         with self._problem.data_file() as data:
             # The first index's own candidates set the bar that the sample is judged by.
             first = [candidate for candidate in candidates if candidate.index == candidates[0].index]
+            first = first[:1] if self._goal.counts_memory else first
             for candidate in first:
                 self._enqueue(candidate, 0, None)
             self._drain(data, progress, 0.3)
@@ -271,7 +278,9 @@ class Tuner:
             ]
             if any(row["params"].get("pca") for row in self.qualified()[:1]):
                 others = [[candidate for pair in zip_longest(*others[::-1]) for candidate in pair if candidate]]
-            for number, group in enumerate(others, 1):
-                self._screen(group, progress)
-                self._drain(data, progress, 1 if number == len(others) else 0.7)
-        self.fates |= {candidate.name: "not reached within the budget" for _, _, candidate, _ in self._queue}
+            while others and self._left() > _LEAST_TRIAL_S:
+                waiting = self._screen(others.pop(0), progress)
+                others = [waiting, *others] if waiting else others
+                self._drain(data, progress, 0.7 if others else 1)
+        untried = [*(entry[2] for entry in self._queue), *(candidate for group in others for candidate in group)]
+        self.fates |= {candidate.name: NOT_REACHED for candidate in untried if candidate.name not in self.fates}

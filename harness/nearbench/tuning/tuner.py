@@ -20,7 +20,7 @@ from nearbench.scores import COLUMNS
 from nearbench.store import Store
 from nearbench.text import parse_bytes, parse_seconds
 from nearbench.tuning.goal import Goal
-from nearbench.tuning.search import Tuner, outline
+from nearbench.tuning.search import NOT_REACHED, Tuner, outline
 
 
 @dataclass
@@ -142,6 +142,8 @@ def tune(
         except KeyboardInterrupt:
             say("interrupted; this is the best so far")
         qualified, headline = tuner.qualified(), _headline(tuner, goal)
+        if untried := list(tuner.fates.values()).count(NOT_REACHED):
+            headline += f" The budget left {untried} of {len(tuner.fates)} builds untried."
         winner, code, files = qualified[0] if qualified else None, "", []
         store.withdraw("best.toml")
         if winner:
