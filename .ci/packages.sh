@@ -22,7 +22,7 @@ try_install() {
   touch "$1/installed"
   for dataset in iris mnist; do
     (cd "$1/work" && unshare --net env -i PATH="$PATH" HOME="$1/home" TMPDIR="$1/tmp" \
-      ${OPENBLAS_CORETYPE:+OPENBLAS_CORETYPE=$OPENBLAS_CORETYPE} "$1/env/bin/nearbench" run "$dataset" >/dev/null)
+      ${OPENBLAS_CORETYPE:+OPENBLAS_CORETYPE=$OPENBLAS_CORETYPE} "$1/env/bin/nearbench" run "$dataset" "${@:3}" >/dev/null)
     test -s "$1/work/results/$dataset/report.html"
   done
   stray=$(find "$1" -type f -newer "$1/installed" ! -path "$1/work/results/*" ! -path "$1/home/.cache/nearbench/*")
@@ -33,4 +33,4 @@ try_install() {
 }
 
 try_install "$PWD/wheel" "$PWD"/dist/*.whl
-try_install "$PWD/git" "git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"
+try_install "$PWD/git" "git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)" --index linear --index faiss

@@ -185,9 +185,9 @@ def cliffs():
                 {"FAISS Flat": searches[1], "scikit-learn": searches[2]},
                 "1x",
             )
-    for columns in (2, 4, 16, 64, 1024, 4096):
+    for columns in (2, 16, 64, 1024, 4096):
         data = gaussian(min(200_000, 40_000_000 // columns), columns, 2000)
-        for k in (1, 10, 1000):
+        for k in (10, 1000):
             race_with_build(f"{len(data[0]):,} x {columns}, k = {k}", *data, "euclidean", "1x", k)
     for dtype, low in ((np.uint8, 0), (np.int8, -128), (np.float64, 0.5)):
         data = (RANDOM.integers(0, 256, (102_000, 128)) + low).astype(dtype)

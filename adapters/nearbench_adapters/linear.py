@@ -17,5 +17,6 @@ class Linear:
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         if dimensions < 48 or rows < 2000 or metric in ("manhattan", "chebyshev"):
             return [{}]
-        reduced = sorted({max(16, dimensions // share // 8 * 8) for share in (12, 6, 3)})
+        # The middle one first: it shows `tune` which way to go.
+        reduced = list(dict.fromkeys(max(16, dimensions // share // 8 * 8) for share in (6, 12, 3)))
         return [{}, {"pca": reduced, "rerank": [k, 2 * k, 4 * k, 10 * k, 25 * k]}]

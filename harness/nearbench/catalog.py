@@ -33,6 +33,7 @@ class Description:
     build: dict[str, str] = field(default_factory=dict)  # parameter: its default
     search: dict[str, str] = field(default_factory=dict)
     metrics: Sequence[str] = ()
+    exact: bool = False
     server: bool = False
     mistakes: list[tuple[int, str]] = field(default_factory=list)
     proposals: list[list[Settings]] = field(default_factory=list)  # for each shape

@@ -50,6 +50,7 @@ class Bench:
                 "build": {name: repr(parameter.default) for name, parameter in signature.build.items()},
                 "search": {name: repr(parameter.default) for name, parameter in signature.search.items()},
                 "metrics": signature.metrics,
+                "exact": getattr(adapter, "exact", False) is True,
                 "server": hasattr(adapter, "memory_bytes"),
                 "code": loaded_code(adapter.__module__),
                 "mistakes": list(mistakes.items()),

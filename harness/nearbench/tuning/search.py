@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import count, zip_longest
+from itertools import count
 from typing import IO
 
 import numpy as np
 
+from nearbench.catalog import Description
 from nearbench.data.dataset import Dataset
 from nearbench.journal import Journal
 from nearbench.measure.job import Search, run_job
@@ -56,6 +57,7 @@ class Tuner:
         self._split = min(_SEARCH_QUERIES, self._problem.query_count // 2)
         self._queue: list[tuple[float, int, Candidate, Found | None]] = []
         self._order, self._seen = count(), set[str]()
+        self._sampled: dict[str, float] = {}
         self.confirmed: list[Row] = []
         self.fates: dict[str, str] = {}
 
@@ -64,6 +66,9 @@ class Tuner:
 
     def _bar(self) -> float:
         return min(map(self._goal.cost, self.qualified()), default=math.inf)
+
+    def _description(self, candidate: Candidate) -> Description:
+        return self._plan.descriptions[self._plan.experiment.locate(candidate.index)]
 
     def _left(self) -> float:
         return self._deadline - time.monotonic()
@@ -78,7 +83,7 @@ class Tuner:
             min(experiment.timeout, seconds),
             min(experiment.search_time, max(0.2, seconds / 12), 2),
         )
-        description, asked = self._plan.descriptions[experiment.locate(candidate.index)], list[Search]()
+        description, asked = self._description(candidate), list[Search]()
         with ExitStack() as stack:
             outcomes = None
 
@@ -137,7 +142,7 @@ class Tuner:
         if growth == 1:
             overtaken = goal.cost(row) > 1.1 * self._bar() or row["build_s"] > self._left()
             return "dropped: it varies a build that was overtaken, or would take too long" if overtaken else None
-        if goal.cost(row) > self._bar() * (0.8 if hint.good else 0.8 / CLEARLY):
+        if goal.cost(row) > self._bar() * (1 if hint.good else 1 / CLEARLY):
             return "dropped: on a sample of the rows it is already no better than the best"
         if not hint.good and not hint.params:
             return "dropped: it misses the target on a sample of the rows, and has nothing to turn up"
@@ -182,7 +187,7 @@ class Tuner:
         self.fates[candidate.name] = "; ".join([outline(row), *goal.misses(row)])
         if not goal.misses(row) and goal.cost(row) < 0.95 * bar:
             for variation in variations(candidate, self._problem.columns):
-                self._enqueue(variation, goal.cost(row) / 3, Found(found.params, row, True))
+                self._enqueue(variation, goal.cost(row) * 0.7, Found(found.params, row, True))
 
     def _sample(self) -> Problem:
         (vectors, queries), targets = self._problem.arrays, self._problem.source.targets
@@ -202,7 +207,7 @@ class Tuner:
             for candidate in candidates:
                 self._enqueue(candidate, math.inf, None)
             return []
-        sample, stop = self._sample(), time.monotonic() + self._left() * 0.45
+        sample, stop = self._sample(), time.monotonic() + self._left() * 0.35
         truth = compute_truth(sample, self._k)
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
         goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None)
@@ -221,16 +226,23 @@ class Tuner:
                             self._bar(),
                             0,
                         )
+                    self._sampled[candidate.key] = goal.cost(found.row)
                     likely = found.good and not self._outgrows(found.row)
                     self._enqueue(candidate, goal.cost(found.row) if likely else math.inf, found)
                 except Abandoned as fate:
                     self.fates[candidate.name] = str(fate)
         return []
 
-    def _past_best_dimension(self, candidate: Candidate) -> bool:
-        pca = candidate.built.get("pca") or 0
-        tried = [row["params"].get("pca") or math.inf for row in self.qualified() if row["index"] == candidate.index]
-        return bool(tried) and any(tried[0] < other < pca for other in tried)
+    def _wrong_way(self, candidate: Candidate) -> bool:
+        """A build that re-ranks few rows has dimensions to spare, and one that re-ranks many has too few."""
+        pca = candidate.built.get("pca")
+        for row in self.confirmed if pca and candidate.knob == "rerank" else ():
+            other, rerank = row["params"].get("pca"), row["params"].get("rerank")
+            if other and rerank and row["index"] == candidate.index:
+                spare = rerank <= 2 * self._k and self._goal.good_enough(row)
+                if (pca > other and spare) or (pca < other and rerank >= 8 * self._k):
+                    return True
+        return False
 
     def _drain(self, data: IO[bytes], progress: Progress, share_of_budget: float) -> None:
         stop = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S
@@ -239,8 +251,8 @@ class Tuner:
             try:
                 if hint and (fate := self._hopeless(hint)):
                     raise Abandoned(fate)
-                if self._past_best_dimension(candidate):
-                    raise Abandoned("dropped: fewer dimensions did better, and fewer still did better again")
+                if self._wrong_way(candidate):
+                    raise Abandoned("dropped: another build shows that the best dimension lies the other way")
                 progress.begin(candidate.name)
                 self._try_in_full(candidate, hint, data)
             except Abandoned as fate:
@@ -259,6 +271,9 @@ class Tuner:
             (c.index, str({n: v for n, v in c.built.items() if n != "pca"})) for c in candidates if c.built.get("pca")
         }
         plain = [c for c in candidates if not c.built.get("pca") and (c.index, str(c.built)) not in swept]
+        # PCA seldom gains more than fourfold, so the sample has ruled some out already.
+        plain = [c for c in plain if self._sampled.get(c.key, 0) < 4 * self._bar()]
+        plain.sort(key=lambda candidate: self._sampled.get(candidate.key, math.inf))
         lean = [replace(c, knob=None, values=(), searched={}) for c in candidates if c.knob == "rerank"]
         # Re-ranking keeps the original vectors, so only PCA without it can save memory.
         return [reduced(candidate, pca, rerank) for candidate in plain] + (lean if self._goal.counts_memory else [])
@@ -266,21 +281,22 @@ class Tuner:
     def search(self, progress: Progress) -> None:
         candidates = list(proposed(self._plan))
         with self._problem.data_file() as data:
-            # The first index's own candidates set the bar that the sample is judged by.
-            first = [candidate for candidate in candidates if candidate.index == candidates[0].index]
-            first = first[:1] if self._goal.counts_memory else first
-            for candidate in first:
+            # Exact indexes always qualify, so they set the bar that the sample is judged by.
+            first = [candidate for candidate in candidates if self._description(candidate).exact] or candidates[:1]
+            first = [c for c in first if not (c.built.get("pca") and self._goal.counts_memory)]
+            for candidate in sorted(first, key=lambda candidate: "pca" in candidate.built):
                 self._enqueue(candidate, 0, None)
-            self._drain(data, progress, 0.3)
-            others = [
-                [candidate for candidate in candidates if candidate not in first],
-                self._with_pca(candidates),
-            ]
-            if any(row["params"].get("pca") for row in self.qualified()[:1]):
-                others = [[candidate for pair in zip_longest(*others[::-1]) for candidate in pair if candidate]]
-            while others and self._left() > _LEAST_TRIAL_S:
-                waiting = self._screen(others.pop(0), progress)
-                others = [waiting, *others] if waiting else others
-                self._drain(data, progress, 0.7 if others else 1)
-        untried = [*(entry[2] for entry in self._queue), *(candidate for group in others for candidate in group)]
+            self._drain(data, progress, 0.35)
+            # Any other index with nothing to turn is one more exact search, and seldom wins.
+            others = [candidate for candidate in candidates if candidate not in first]
+            waiting = self._screen([candidate for candidate in others if candidate.knob], progress)
+            waiting = self._with_pca(candidates) + waiting + [candidate for candidate in others if not candidate.knob]
+            # Where PCA has tripled the speed, the others get it before any is built without.
+            if not self.confirmed or 3 * self._bar() > self._goal.cost(self.confirmed[0]):
+                self._drain(data, progress, 0.5)
+            while waiting and self._left() > _LEAST_TRIAL_S:
+                waiting = self._screen(waiting, progress)
+                self._drain(data, progress, 0.8 if waiting else 1)
+            self._drain(data, progress, 1)
+        untried = [*(entry[2] for entry in self._queue), *waiting]
         self.fates |= {candidate.name: NOT_REACHED for candidate in untried if candidate.name not in self.fates}
