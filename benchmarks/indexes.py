@@ -1,4 +1,4 @@
-"""`linear` and `kdtree` beside their fastest peers. Sections: headline, awkward, cliffs, scale."""
+"""`linear` and `kdtree` beside their fastest peers. Sections: headline, trees, awkward, cliffs, scale."""
 
 import sys
 import tempfile
@@ -42,9 +42,11 @@ def brute(vectors, metric="euclidean"):
     return NearestNeighbors(algorithm="brute", metric=metric).fit(vectors).kneighbors
 
 
-def race(work, own, peers, target):
+def race(work, own, peers, target, rounds=1):
     times = {name: timed(peer) for name, peer in peers.items()}
     best, own_s = min(times, key=times.get), timed(own)
+    for _ in range(rounds - 1):
+        times[best], own_s = min(times[best], timed(peers[best])), min(own_s, timed(own))
     row(work, own_s, best, times[best], f"{times[best] / own_s:.2f}x", target)
 
 
@@ -72,6 +74,8 @@ def gaussian(rows, columns, queries, unit=False):
 
 
 def trees():
+    """pykdtree's time swings twofold from one second to the next, so each side gets its best of five rounds."""
+    header(*COLUMNS)
     for rows, columns, count in ((1_000_000, 3, 100_000), (200_000, 8, 20_000), (100_000, 16, 3000)):
         vectors, queries = (
             RANDOM.random((rows, columns), np.float32),
@@ -94,6 +98,7 @@ def trees():
             partial(build(), queries, 10),
             searches,
             "3x",
+            rounds=5,
         )
         race(f"`kdtree` build, {rows:,} x {columns}", build, builds, "1x")
 
@@ -142,7 +147,6 @@ def headline():
     race("MNIST, 100 queries one at a time", singly[0], {"FAISS Flat": singly[1]}, "4x")
     for metric in ("manhattan", "chebyshev"):
         race_with_build(f"MNIST, {metric}, 1,000 queries", vectors, queries[:1000], metric, "8x")
-    trees()
     reduced()
 
 
@@ -208,4 +212,4 @@ def scale():
             tracemalloc.stop()
 
 
-chosen({"headline": headline, "awkward": awkward_data, "cliffs": cliffs, "scale": scale})
+chosen({"headline": headline, "trees": trees, "awkward": awkward_data, "cliffs": cliffs, "scale": scale})

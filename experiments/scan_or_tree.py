@@ -78,7 +78,7 @@ blocks = [
         f"and is scaled up from 5 queries; the kd-tree is scaled up from {mnist.n_queries.kdtree:,}."
     ),
     Heading("The crossover"),
-    Text("The dimension above which the scan wins, on uniform data. Data with structure favours the tree for longer."),
+    Text("The dimension above which the scan wins, on uniform data."),
     Table(["Rows", "In batches", "One query at a time"], crossings),
     Charts({"Scan against tree": chart([{"mark": "line", "encoding": encoding}])}, points),
 ]

@@ -34,7 +34,7 @@ def spreadsheet_text(cell: Any) -> Any:
 def markdown_text(text: Any) -> str:
     # An entity keeps GitHub from making a link, a mention or an emoji of what follows.
     escaped = re.sub(r"([\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-])", r"\\\1", printable(text))
-    return re.sub(r"[<>&@]|:(?=\S)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", escaped)
+    return re.sub(r"[<>&@]|:(?=[^\s\d])|(?<=www)\.", lambda found: f"&#{ord(found[0])};", escaped)
 
 
 def _quantity(value: Any, units: dict[str, Any], suffix: str, example: str) -> float:
