@@ -16,9 +16,9 @@ THREADS = 2
 ROOT = Path(__file__).parent.parent
 SENTENCES = ROOT / "experiments" / "data" / "sentences.npy"
 _PROBE = """
-import time, faiss, numpy as np
+import timeit, faiss, numpy as np
 rows = np.random.default_rng(0).random((20000, 256), np.float32)
-began = time.perf_counter(); faiss.knn(rows[:3000], rows, 10); print(time.perf_counter() - began)
+print(min(timeit.repeat(lambda: faiss.knn(rows[:3000], rows, 10), number=1, repeat=5)))
 """
 
 

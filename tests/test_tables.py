@@ -119,6 +119,15 @@ def test_queries_take_the_decimal_mark_of_their_base():
     assert nearbench.load_dataset("t.csv", "q.csv").queries.tolist() == [[1, 1100]]
 
 
+def test_a_long_frame_of_plain_numbers():
+    frame = pd.DataFrame(np.tile(VALUES, (500, 1)), columns=["a", "b"]).assign(id=range(2000), label=LABELS * 500)
+    data = read(frame)
+    assert data.vectors.tolist() == VALUES * 500 and data.labels.tolist() == LABELS * 500
+    frame.loc[1500, "b"] = np.nan
+    with pytest.raises(ValueError, match='row 1500, column "b"'):
+        read(frame)
+
+
 def test_bare_json_arrays():
     assert read("t.jsonl", "\n".join(map(json.dumps, VALUES))).vectors.tolist() == VALUES
 

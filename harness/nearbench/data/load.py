@@ -49,12 +49,9 @@ def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Data
             raise ValueError(f"{source} is neither a file nor a dataset's name ({_NAMES})")
         return read_path(path, request)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        from nearbench.data.table import Table, column_of, read_table
+        from nearbench.data.frames import read_frame
 
-        columns = [column_of(column) for _, column in source.items()]
-        names = [str(name) for name in source.columns]
-        table = Table(columns, names, "the DataFrame", lambda row: f"row {source.index[row]}")
-        return read_table(table, request)
+        return read_frame(source, request)
     if hasattr(source, "toarray"):
         raise ValueError("nearbench takes dense vectors; call .toarray() on a sparse matrix")
     return Dataset(source.tolist() if getattr(source, "dtype", None) == np.dtype(object) else source)
