@@ -116,6 +116,11 @@ class Experiment(Strict):
     def only(self) -> list[str]:
         return self._only
 
+    @property
+    def chosen_tables(self) -> list[IndexSpec]:
+        """The `[[index]]` tables that flags ask for, or all of them."""
+        return [table for table in self.index if not self._only or table.name in self._only]
+
     def locate(self, index: str) -> str:
         """An index's name as a worker can load it."""
         return anchored(index, self._origin.parent if self._origin and index not in self._only else Path())

@@ -52,12 +52,12 @@ class Journal:
         self._enter(point, facts=facts | {"log": self._store.save_log(point.key, log) if log else None})
 
     def reuse(self, point: Point, machine: str) -> None:
-        self._enter(point, file=f"{point.key}-{machine}")
+        self._enter(point, file=point.stored_name(machine))
 
     def add(self, point: Point, outcome: Record) -> Record:
         """Store an outcome; return it with its true distances."""
         machine, first = outcome.facts["machine"]["id"], point.search.span[0] if point.search.span else 0
-        name, log = f"{point.key}-{machine}", outcome.facts["log"]
+        name, log = point.stored_name(machine), outcome.facts["log"]
         if outcome.facts["status"] not in ("ok", "unsupported"):
             log += f"\n{outcome.facts['error']}\n"
         kept = self._store.save_log(name, log) if log else None

@@ -36,6 +36,9 @@ class Point:
     refusal: tuple[str, str] | None  # (status, error), where that is known without running
     key: str
 
+    def stored_name(self, machine: str) -> str:
+        return f"{self.key}-{machine}"
+
     def identity(self) -> dict[str, Any]:
         problem = self.problem
         return {
@@ -193,7 +196,7 @@ def _points(experiment: Experiment, problems: list[Problem], descriptions: dict[
 
 def make_plan(experiment: Experiment) -> Plan:
     _check_size(experiment)
-    tables = [table for table in experiment.index if table.name in (experiment.only or [table.name])]
+    tables = experiment.chosen_tables
     descriptions = _describe_tables(experiment, tables)
     problems = _problems(experiment)
     experiment = experiment.model_copy()

@@ -40,7 +40,7 @@ def _still_to_do(plan: Plan, store: Store, journal: Journal, executor: Executor,
     for machine in () if force else executor.machines():
         found = []
         for point in pending:
-            outcome = store.load("points", f"{point.key}-{machine}")
+            outcome = store.load("points", point.stored_name(machine))
             if not outcome:
                 continue
             facts, limits = outcome.facts, [point.job.timeout, point.job.max_memory]

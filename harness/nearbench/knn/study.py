@@ -88,7 +88,7 @@ class Study:
 
 
 def _index_of(experiment: Experiment, given: Settings) -> tuple[str, Settings]:
-    tables = [table for table in experiment.index if table.name in (experiment.only or [table.name])]
+    tables = experiment.chosen_tables
     if len(experiment.only) > 1 or len(tables) > 1 or any(len(axis) != 1 for t in tables for axis in t.axes.values()):
         raise ValueError(
             f"{experiment.where}a study runs on one index with one value for each parameter; choose it with --index"

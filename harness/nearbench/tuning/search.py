@@ -190,16 +190,11 @@ class Tuner:
                 self._enqueue(variation, goal.cost(row) * 0.7, Found(found.params, row, True))
 
     def _sample(self) -> Problem:
-        (vectors, queries), targets = self._problem.arrays, self._problem.source.targets
+        vectors, queries = self._problem.arrays
         size = max(self._k, min(max(self._problem.rows // 10, 5000), 20_000))
         rows = np.sort(np.random.default_rng(0).choice(len(vectors), size, replace=False))
         asked = slice(min(_SAMPLE_QUERIES, self._split))
-        labels = (targets["targets"][rows], targets["query_targets"][asked]) if self._goal.accuracy else ()
-        return Problem(
-            Source(Dataset(vectors[rows], queries[asked], *labels), "classification", 0),
-            "none",
-            self._problem.metric,
-        )
+        return Problem(Source(Dataset(vectors[rows], queries[asked]), None, 0), "none", self._problem.metric)
 
     def _screen(self, candidates: list[Candidate], progress: Progress) -> list[Candidate]:
         """Queue candidates in the order of their cost on a sample of the rows. Return those that must wait."""
