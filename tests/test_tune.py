@@ -7,25 +7,8 @@ import pytest
 
 import nearbench
 from conftest import COMMAND, FAKES, cli
-from nearbench.tuning.candidates import Candidate
-from nearbench.tuning.goal import Goal
-from nearbench.tuning.trial import best_search
 
 DIAL = f"{FAKES}:Dial"
-
-
-@pytest.mark.parametrize("needed", [1, 7, 40, 300])
-def test_bisection_finds_the_least_value_in_few_looks(needed):
-    looks = []
-
-    def look(params):
-        looks.append(params["n"])
-        recall = 0.9 * params["n"] / needed
-        return {"recall": recall, "recall_low": recall, "qps": 1 / params["n"], "qps_low": 1, "qps_high": 1}
-
-    goal, candidate = Goal("throughput", 0.9, None, None, None), Candidate("x", {}, {}, "n", (1, 100))
-    found = best_search(candidate, {}, look, goal, float("inf"), 1)
-    assert found.good and needed <= found.params["n"] <= needed * 1.1 and len(looks) <= 10
 
 
 def test_the_winner_its_lines_and_its_file():
@@ -35,7 +18,7 @@ def test_the_winner_its_lines_and_its_file():
     exec(done.stdout[done.stdout.index("import nearbench") :], names)
     assert (names["ids"] >= 0).mean() == 0.7 and 70 <= int(re.search(r"effort=(\d+)", done.stdout)[1]) < 80
     confirmed = nearbench.load_results("results/wine").query("recall > 0.5").iloc[-1]
-    assert confirmed.recall_low >= 0.6 and confirmed.n_queries <= 27  # the half that the search never saw
+    assert confirmed.recall_low >= 0.6 and confirmed.n_queries <= 40  # the part that the search never saw
     assert nearbench.run("results/wine/best.toml", "again").recall.tolist() == [pytest.approx(0.7)]
 
 

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from nearbench.plan import Plan
+from nearbench.problem import Problem
 from nearbench.protocol import Settings
 from nearbench.record import digest
 from nearbench.report.verdict import point_name
@@ -33,7 +34,7 @@ class Candidate:
         """The values to bisect over: whole numbers are filled in, 8% apart, and extended both ways."""
         if not all(type(value) is int and value > 0 for value in self.values):
             return list(self.values)
-        rungs = [max(1, min(self.values) // 2)]
+        rungs = [min(self.values) if self.knob == "rerank" else max(1, min(self.values) // 2)]
         while rungs[-1] < 4 * max(self.values):
             rungs.append(max(rungs[-1] + 1, round(rungs[-1] * 1.08)))
         return rungs
@@ -50,6 +51,14 @@ def proposed(plan: Plan) -> Iterator[Candidate]:
             params = dict(zip(axes, combination, strict=True))
             searched = {name: params.pop(name) for name in list(params) if name in searching and params[name]}
             yield Candidate(table.name, params, searched, knob, values)
+
+
+def without_pca(candidates: list[Candidate], problem: Problem) -> list[Candidate]:
+    """The builds that PCA could serve, and that no proposal tries with it."""
+    if problem.columns < 24 or problem.metric in ("manhattan", "chebyshev"):
+        return []
+    swept = [(c.index, {n: v for n, v in c.built.items() if n != "pca"}) for c in candidates if c.built.get("pca")]
+    return [c for c in candidates if not c.built.get("pca") and (c.index, c.built) not in swept]
 
 
 def reduced(candidate: Candidate, pca: int, rerank: int) -> Candidate:

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nearbench.protocol import Settings
@@ -13,6 +13,8 @@ from nearbench.tuning.goal import Goal
 
 # One quick look is noisy, so a build is dropped only when it is this much costlier than the best.
 CLEARLY = 1.3
+# A batch that takes less than this is at the mercy of one interruption.
+_BRIEF_S = 0.05
 
 
 class Abandoned(Exception):
@@ -30,84 +32,87 @@ class Found:
     good: bool
 
 
-def bisect(
-    candidate: Candidate,
-    searched: Settings,
-    start: Any,
-    look: Callable[[Settings], Row],
-    goal: Goal,
-    bar: float,
-    doubt: float,
-) -> Found:
-    """The lowest rung of the knob that is good enough; or the last one seen, if none is, or none under `bar`."""
-    if not candidate.knob:
-        row = look(searched)
-        return Found(searched, row, goal.good_enough(row, doubt))
-    ladder = candidate.ladder()
-    low, high, stride = -1, len(ladder), max(1, len(ladder) // 12)
-    rung = (
-        len(ladder) // 3
-        if start is None or type(start) is not int
-        else min(bisect_left(ladder, start), len(ladder) - 1)
-    )
-    best: Found | None = None
-    while high - low > 1:
-        params = searched | {candidate.knob: ladder[rung]}
-        try:
-            row = look(params)
-        except Declined:
-            if best is None and not rung:
-                raise
-            high = rung
-        else:
-            found = Found(params, row, goal.good_enough(row, doubt))
-            stalled = (
-                best
-                and not best.good
-                and row["recall"] <= best.row["recall"]
-                and goal.cost(row) > 2 * goal.cost(best.row)
-            )
-            low, high = (low, rung) if found.good else (rung, high)
-            best = found if found.good or not (best and best.good) else best
-            if not best.good and (stalled or goal.cost(row) > CLEARLY * bar):
-                break
-        # Gallop from the start until the answer is bracketed: high rungs are slow to measure.
-        rung = (
-            min(low + stride, high - 1)
-            if high == len(ladder)
-            else max(high - stride, 0)
-            if low < 0
-            else (low + high) // 2
-        )
-        stride *= 2
-    assert best
-    return best
+@dataclass
+class Trial:
+    """`look` measures search settings on one set of queries. `doubt` is that of `Goal.good_enough`."""
 
+    candidate: Candidate
+    look: Callable[[Settings], Row]
+    goal: Goal
+    doubt: float
 
-def best_search(
-    candidate: Candidate,
-    start: Settings,
-    look: Callable[[Settings], Row],
-    goal: Goal,
-    bar: float,
-    doubt: float,
-) -> Found:
-    """Bisect the knob; then halve or double each other search parameter for as long as that pays."""
-    searched = candidate.searched | {name: value for name, value in start.items() if name != candidate.knob}
-    best = bisect(candidate, searched, start.get(candidate.knob or ""), look, goal, bar, doubt)
-    for name in [name for name, value in searched.items() if type(value) is int and candidate.knob]:
-        for factor in (0.5, 2) if best.good else (2,):
-            for _ in range(3):
-                value = max(1, int(best.params[name] * factor))
-                if value == best.params[name] or (best.good and goal.cost(best.row) > 2 * bar):
+    def _judged(self, params: Settings) -> Found:
+        row = self.look(params)
+        return Found(params, row, self.goal.good_enough(row, self.doubt))
+
+    def _steadied(self, found: Found, bar: float) -> Found:
+        """The best of three looks, where noise could decide: interruptions only ever add time."""
+        row, cost = found.row, self.goal.cost
+        if CLEARLY * bar < cost(row) < 2 * bar or (found.good and row["n_queries"] / row["qps"] < _BRIEF_S):
+            return replace(found, row=min(row, self.look(found.params), self.look(found.params), key=cost))
+        return found
+
+    def _bisect(self, searched: Settings, ladder: list[Any], rung: int, bar: float) -> Found:
+        """The lowest rung that is good enough; or the last one seen, if none is, or none under `bar`."""
+        cost, best = self.goal.cost, None
+        low, high, stride = -1, len(ladder), max(1, len(ladder) // 16)
+        while high - low > 1:
+            try:
+                found = self._judged(searched | {self.candidate.knob or "": ladder[rung]})
+            except Declined:
+                if best is None and not rung:
+                    raise
+                high = rung
+            else:
+                low, high = (low, rung) if found.good else (rung, high)
+                stalled = best and found.row["recall"] <= best.row["recall"] and cost(found.row) > 2 * cost(best.row)
+                if found.good:
+                    best = found
+                elif not (best and best.good):
+                    best = self._steadied(found, bar)
+                    if stalled or cost(best.row) > CLEARLY * bar:
+                        break
+            # Gallop from the start until the answer is bracketed: high rungs are slow to measure.
+            if high == len(ladder):
+                rung = min(low + stride, high - 1)
+            else:
+                rung = max(high - stride, 0) if low < 0 else (low + high) // 2
+            stride *= 2
+        assert best
+        return self._steadied(best, bar) if best.good else best
+
+    def _turn_knob(self, start: Settings, bar: float) -> Found:
+        if not self.candidate.knob:
+            return self._steadied(self._judged(start), bar)
+        ladder, value = self.candidate.ladder(), start.get(self.candidate.knob)
+        rung = min(bisect_left(ladder, value), len(ladder) - 1) if type(value) is int else len(ladder) // 3
+        return self._bisect(start, ladder, rung, bar)
+
+    def cheapest(self, start: Settings, bar: float, polish: bool) -> Found:
+        """Bisect the knob, then step each other search parameter: to meet the goal or, with `polish`, to save."""
+        candidate, cost = self.candidate, self.goal.cost
+        best = self._turn_knob(candidate.searched | start, bar)
+        for name in [name for name, value in candidate.searched.items() if type(value) is int and candidate.knob]:
+            first = best
+            for factor in (2 / 3, 3 / 2) if best.good else (2,):
+                for _ in range(3):
+                    value = max(1, round(best.params[name] * factor))
+                    if value == best.params[name] or (best.good and (not polish or cost(best.row) > 2 * bar)):
+                        break
+                    # A knob that failed was left high, where looks are slow.
+                    params = {n: v for n, v in best.params.items() if best.good or n != candidate.knob}
+                    other = best
+                    with suppress(Declined):
+                        other = self._turn_knob(params | {name: value}, min(bar, cost(best.row)) if best.good else bar)
+                    cheaper = other.good and (not best.good or cost(other.row) < 0.97 * cost(best.row))
+                    if not cheaper and (best.good or other.row["recall"] <= best.row["recall"]):
+                        break
+                    best = other
+                if best is not first:
                     break
-                other = best
-                with suppress(Declined):
-                    knob = best.params[candidate.knob or ""] if best.good else None
-                    limit = min(bar, goal.cost(best.row)) if best.good else bar
-                    other = bisect(candidate, best.params | {name: value}, knob, look, goal, limit, doubt)
-                cheaper = other.good and (not best.good or goal.cost(other.row) < 0.97 * goal.cost(best.row))
-                if not cheaper and (best.good or other.row["recall"] <= best.row["recall"]):
-                    break
-                best = other
-    return best
+        return best
+
+    def turned_up(self, params: Settings, bar: float) -> Found:
+        """The first rung that is good enough, from that of `params` upwards."""
+        ladder = self.candidate.ladder()
+        return self._bisect(params, ladder[ladder.index(params[self.candidate.knob or ""]) :], 0, bar)

@@ -1,0 +1,96 @@
+"""The tuner's decisions, on made-up figures: no index is built and no clock is read."""
+
+import math
+
+import pytest
+
+from nearbench.tuning.agenda import Agenda, Prospect
+from nearbench.tuning.candidates import Candidate
+from nearbench.tuning.dimensions import Dimensions
+from nearbench.tuning.goal import Goal
+from nearbench.tuning.trial import Trial
+
+GOAL = Goal("throughput", 0.9, None, None, None)
+KNOB = Candidate("x", {}, {}, "n", (1, 100))
+
+
+def figures(recall, cost):
+    qps = 1 / cost
+    return {"recall": recall, "recall_low": recall, "qps": qps, "qps_low": qps, "qps_high": qps, "n_queries": 100}
+
+
+@pytest.mark.parametrize("needed", [1, 7, 40, 300])
+def test_bisection_finds_the_least_value_in_few_looks(needed):
+    looks = []
+
+    def look(params):
+        looks.append(params["n"])
+        return figures(0.9 * params["n"] / needed, params["n"])
+
+    found = Trial(KNOB, look, GOAL, 1).cheapest({}, math.inf, polish=True)
+    assert found.params["n"] == min(rung for rung in KNOB.ladder() if rung >= needed) and len(looks) <= 11
+
+
+@pytest.mark.parametrize(("needed", "expected"), [(3, 10), (10, 10), (11, 11), (17, 17)])
+def test_confirming_turns_the_knob_up_and_never_down(needed, expected):
+    trial = Trial(KNOB, lambda params: figures(0.95 * (params["n"] >= needed), 1), GOAL, 1)
+    assert trial.turned_up({"n": 10}, math.inf).params == {"n": expected}
+
+
+def test_one_slow_look_does_not_end_a_trial():
+    costs = iter([1.8])
+    trial = Trial(KNOB, lambda params: figures(params["n"] / 50, next(costs, 0.9)), GOAL, 1)
+    assert trial.cheapest({"n": 5}, 1, polish=True).good
+
+
+def test_a_build_that_is_too_slow_is_dropped_at_one_look():
+    looks = []
+    trial = Trial(KNOB, lambda params: looks.append(params) or figures(0.5, 3), GOAL, 1)
+    assert not trial.cheapest({}, 1, polish=True).good and len(looks) == 1
+
+
+@pytest.mark.parametrize("start", [4, 9, 20])
+def test_a_second_search_parameter_moves_to_its_cheapest(start):
+    def look(params):
+        return figures(0.9 * params["n"] * params["m"] / 120, params["n"] + 1.5 * params["m"])
+
+    candidate = Candidate("x", {}, {"m": start}, "n", (1, 100))
+    least = min(n + 1.5 * m for n in range(1, 121) for m in range(1, 121) if n * m >= 120)
+    found = Trial(candidate, look, GOAL, 1).cheapest({}, math.inf, polish=True)
+    assert found.good and GOAL.cost(found.row) <= 1.1 * least
+
+
+def scan(pca, index="linear"):
+    return Candidate(index, {"pca": pca}, {}, "rerank", (10, 250))
+
+
+@pytest.mark.parametrize("start", [16, 64, 400])
+@pytest.mark.parametrize("power", [2.5, 4, 5])
+def test_dimensions_home_in_from_either_side(start, power):
+    def needed(pca):
+        return 10 + math.ceil(16 * (120 / pca) ** power)
+
+    dimensions, candidate, tried = Dimensions(1000, 10), scan(start), []
+    while candidate:
+        tried.append(candidate.built["pca"])
+        candidate = dimensions.following(candidate, needed(tried[-1]))
+    assert len(tried) <= 5 and min(max(pca / 120, 120 / pca) for pca in tried) < 1.3
+
+
+def test_dimensions_rule_out_only_their_own_series():
+    dimensions = Dimensions(1000, 10)
+    assert dimensions.following(scan(64), 300).built["pca"] > 64
+    assert "other way" in dimensions.ruled_out(scan(32)) and "as fast" in dimensions.ruled_out(scan(68))
+    assert not dimensions.ruled_out(scan(200)) and not dimensions.ruled_out(scan(32, "kdtree"))
+    assert dimensions.following(scan(800), 5000) is None  # no reduction is left to try
+
+
+def test_the_agenda_learns_which_family_a_sample_flatters():
+    agenda = Agenda()
+    for name, knob, guess in [("lists", "probes", 30), ("graph", "effort", 11), ("other graph", "effort", 10)]:
+        agenda.add(Prospect(Candidate(name, {}, {}, knob, (1, 2)), guess, sampled=True))
+    first = agenda.take()
+    agenda.learn(first, 55)
+    agenda.add(first)
+    assert [first.candidate.index] + [agenda.take().candidate.index for _ in "ab"] == ["graph", "lists", "other graph"]
+    assert not agenda.waiting
