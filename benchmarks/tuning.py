@@ -1,4 +1,7 @@
-"""`tune`, given a tenth of a wide hand-made grid's time, beside that grid. Sections: mnist, sentences, low."""
+"""`tune`, given a tenth of a wide hand-made grid's time, beside that grid.
+
+Sections: mnist, sentences, low, clustered. The choice shown is that of the worst attempt.
+"""
 
 import json
 import tempfile
@@ -13,6 +16,7 @@ import nearbench
 from common import SENTENCES, THREADS, chosen, header, row, timed
 from nearbench.report.verdict import point_name
 
+ATTEMPTS = 3
 EFFORTS = [10, 14, 20, 28, 40, 56, 80, 120, 200, 400]
 PROBES = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128]
 EVERYWHERE = [
@@ -39,6 +43,13 @@ def reduced(dimensions, factories):
     ]
 
 
+def seconds_in_turns(rivals, data, metric):
+    built, queries = [nearbench.create(index, **params) for index, params in rivals], data.queries.astype(np.float32)
+    for index in built:
+        index.build(data.vectors, metric, THREADS)
+    return np.median([[timed(partial(index.search, queries), 0.4, 99) for index in built] for _ in range(5)], axis=0)
+
+
 def compare(title, dataset, indexes):
     data, metric = nearbench.load_dataset(dataset["source"]), dataset.get("metric", "euclidean")
     header(title, "Grid's best", "Tuner's choice", "Throughput, tuner over grid", "Tuner's time over grid's")
@@ -48,31 +59,24 @@ def compare(title, dataset, indexes):
         began = time.perf_counter()
         grid = nearbench.run(folder / "grid.toml", folder / "grid", threads=THREADS)
         grid_s = time.perf_counter() - began
+        tune = partial(nearbench.tune, dataset["source"], metric=metric, threads=THREADS, budget=grid_s / 11)
         for recall in (0.9, 0.99):
-            began = time.perf_counter()
-            tuned = nearbench.tune(
-                dataset["source"],
-                recall,
-                metric=metric,
-                threads=THREADS,
-                budget=grid_s / 10.5,
-                out=folder / "tune",
-            )
-            tune_s = time.perf_counter() - began
-            best = grid[grid.recall_low >= recall].sort_values("qps").iloc[-1]
-            # Both are timed again, in turns: the best of many noisy figures flatters itself.
-            rivals = [(best["index"], json.loads(best.params)), (tuned.index, tuned.params)]
-            built = [nearbench.create(index, **params) for index, params in rivals]
-            for index in built:
-                index.build(data.vectors, metric, THREADS)
-            queries = data.queries.astype(np.float32)
-            seconds = np.median([[timed(partial(i.search, queries), 0.4, 99) for i in built] for _ in range(5)], axis=0)
-            names = [f"`{point_name(*rival)}`" for rival in rivals]
+            choices, tune_s = [], 0
+            for attempt in range(ATTEMPTS):
+                began = time.perf_counter()
+                tuned = tune(recall, out=folder / f"tune-{recall}-{attempt}")
+                tune_s = max(tune_s, time.perf_counter() - began)
+                choices.append((tuned.index, tuned.params))
+            # All are timed again, in turns: noise may have misranked the grid's leaders, and flatters the first.
+            leaders = grid[grid.recall_low >= recall].nlargest(3, "qps")
+            leaders = list(zip(leaders["index"], map(json.loads, leaders.params), strict=True))
+            ours, theirs = np.split(seconds_in_turns(choices + leaders, data, metric), [ATTEMPTS])
             row(
                 f"recall {recall}",
-                *names,
-                f"{seconds[0] / seconds[1]:.2f}",
-                f"{tune_s:.0f} s / {grid_s:.0f} s, {len(grid)} points",
+                f"`{point_name(*leaders[theirs.argmin()])}`",
+                f"`{point_name(*choices[ours.argmax()])}`",
+                ", ".join(f"{theirs.min() / seconds:.2f}" for seconds in sorted(ours, reverse=True)),
+                f"{tune_s:.1f} s / {grid_s:.0f} s, {len(grid)} points",
             )
 
 
@@ -88,5 +92,9 @@ chosen({
     "low": lambda: compare(
         "200,000 x 8 uniform", {"source": "uniform:200000x8"},
         [{"name": "kdtree", "leaf_size": [16, 32, 64, 128, 256, 512]}, {"name": "sklearn", "algorithm": "kd_tree"}],
+    ),
+    "clustered": lambda: compare(
+        "120,000 x 128 clustered", {"source": "clustered:120000x128"},
+        reduced([16, 24, 32, 64, 96], ["IVF256,PQ64x4fs,RFlat", "IVF1024,PQ64x4fs,RFlat"]),
     ),
 })  # fmt: skip

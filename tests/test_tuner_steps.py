@@ -65,24 +65,33 @@ def scan(pca, index="linear"):
 
 
 @pytest.mark.parametrize("start", [16, 64, 400])
-@pytest.mark.parametrize("power", [2.5, 4, 5])
-def test_dimensions_home_in_from_either_side(start, power):
+@pytest.mark.parametrize("power", [1.5, 3, 5])
+@pytest.mark.parametrize("row_cost", [0.1, 1, 5])
+def test_dimensions_home_in_on_the_cheapest(start, power, row_cost):
     def needed(pca):
         return 10 + math.ceil(16 * (120 / pca) ** power)
 
+    def cost(pca):
+        return pca + row_cost * needed(pca)
+
     dimensions, candidate, tried = Dimensions(1000, 10), scan(start), []
     while candidate:
-        tried.append(candidate.built["pca"])
-        candidate = dimensions.following(candidate, needed(tried[-1]))
-    assert len(tried) <= 5 and min(max(pca / 120, 120 / pca) for pca in tried) < 1.3
+        tried.append(pca := candidate.built["pca"])
+        candidate = dimensions.following(candidate, needed(pca), True, row_cost * needed(pca) / cost(pca))
+    assert len(tried) <= 5 and min(map(cost, tried)) < 1.15 * min(map(cost, range(1, 1000)))
+
+
+def test_the_share_of_a_parameter():
+    trial = Trial(KNOB, lambda params: figures(1, 60 + 2 * params["n"]), GOAL, 1)
+    assert trial.share_of("n", trial.turned_up({"n": 10}, math.inf)) == pytest.approx(0.25)
 
 
 def test_dimensions_rule_out_only_their_own_series():
     dimensions = Dimensions(1000, 10)
-    assert dimensions.following(scan(64), 300).built["pca"] > 64
+    assert dimensions.following(scan(64), 300, False, 0.7).built["pca"] > 64
     assert "other way" in dimensions.ruled_out(scan(32)) and "as fast" in dimensions.ruled_out(scan(68))
     assert not dimensions.ruled_out(scan(200)) and not dimensions.ruled_out(scan(32, "kdtree"))
-    assert dimensions.following(scan(800), 5000) is None  # no reduction is left to try
+    assert dimensions.following(scan(800), 5000, False, 0.7) is None  # no reduction is left to try
 
 
 def test_the_agenda_learns_which_family_a_sample_flatters():

@@ -91,8 +91,9 @@ class Faiss:
             proposals.append({"factory": f"IVF{lists},Flat", "nprobe": probes[:-1] or probes})
             if dimensions >= 32 and dimensions % 4 == 0 and rows >= 10_000:
                 reduce = "PCA128," if dimensions > 512 and metric != "inner_product" else ""
-                codes = 64 if reduce else dimensions // 2
-                factory = f"{reduce}IVF{lists},PQ{codes}x4fs,Refine(SQ8)"
-                proposals.append({"factory": factory, "nprobe": probes, "k_factor": 4})
+                # Four dimensions to a code scan twice as fast as two, and leave twice the rows to refine.
+                for span in (2,) if reduce or dimensions < 128 else (4, 2):
+                    factory = f"{reduce}IVF{lists},PQ{(128 if reduce else dimensions) // span}x4fs,Refine(SQ8)"
+                    proposals.append({"factory": factory, "nprobe": probes, "k_factor": 2 * span})
         efforts = [max(1, k // 3), *(k * factor for factor in (1, 2, 4, 10, 25, 80) if 4 * k * factor < rows)]
         return [*proposals, {"factory": "HNSW16", "ef_search": efforts}]

@@ -1,15 +1,27 @@
 """Homing in on the fastest `pca` of a build whose knob is `rerank`.
 
-Few rows to re-rank mean dimensions to spare, and many mean too few. So each build points to the next.
+The search costs in proportion to the dimension. Re-ranking costs in proportion to its rows, and the
+surplus of those over k falls as some power of the dimension. One build shows both costs, and so
+points to the dimension at which their sum is least. A second build shows the power.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nearbench.tuning.candidates import Candidate
 
 # Dimensions closer than this ratio are about equally fast.
 _SAME = 1.15
+# Pixels measure about 1.5, and text embeddings about 5.
+_LEAST_POWER, _FIRST_POWER, _MOST_POWER = 1.5, 4, 6
+
+
+@dataclass
+class _Tried:
+    pca: int
+    surplus: float
+    reached: bool
+    better: int
 
 
 def _with(candidate: Candidate, pca: int) -> Candidate:
@@ -19,28 +31,32 @@ def _with(candidate: Candidate, pca: int) -> Candidate:
 class Dimensions:
     def __init__(self, columns: int, k: int) -> None:
         self._columns, self._k = columns, k
-        self.pointers: dict[str, dict[int, int]] = {}  # for each series: a `pca` tried, and the one it points to
+        self.tried: dict[str | None, list[_Tried]] = {}
 
     @staticmethod
     def series(candidate: Candidate) -> str | None:
         """The same for builds that differ only in `pca`; None where `rerank` says nothing about it."""
         return _with(candidate, 0).key if candidate.built.get("pca") and candidate.knob == "rerank" else None
 
-    def following(self, candidate: Candidate, rerank: int) -> Candidate | None:
-        """The build to try after one that needed `rerank`, if there is any left."""
-        if not (series := self.series(candidate)):
-            return None
-        # The rows needed beyond k fall about as the fourth power of the dimension, and 5 sqrt(k) of them are fair.
-        pca, surplus = candidate.built["pca"], max(rerank - self._k, 0.5) / (5 * math.sqrt(self._k))
-        better = self.pointers.setdefault(series, {})[pca] = max(8, 8 * round(pca * surplus**0.25 / 8))
+    def following(self, candidate: Candidate, rerank: int, reached: bool, rerank_share: float) -> Candidate | None:
+        """The build to try after one that stopped at `rerank`, and spent that share of its time there."""
+        pca, earlier = candidate.built["pca"], self.tried.setdefault(self.series(candidate), [])
+        # One that stopped short of the goal needs more rows than it last tried.
+        surplus, power = max(rerank * (1 if reached else 2) - self._k, 0.5), float(_FIRST_POWER)
+        if reached and earlier and (last := earlier[-1]).reached and last.pca != pca:
+            power = min(max(math.log(last.surplus / surplus) / math.log(pca / last.pca), _LEAST_POWER), _MOST_POWER)
+        rerank_share = min(max(rerank_share, 0.05), 0.9)
+        ratio = (power * rerank_share * surplus / rerank / (1 - rerank_share)) ** (1 / (power + 1))
+        better = max(8, 8 * round(pca * ratio / 8))
+        earlier.append(_Tried(pca, surplus, reached, better))
         following = _with(candidate, better)
         return following if better * _SAME < self._columns and not self.ruled_out(following) else None
 
     def ruled_out(self, candidate: Candidate) -> str | None:
-        for tried, better in self.pointers.get(self.series(candidate) or "", {}).items():
+        for tried in self.tried.get(self.series(candidate), ()):
             pca = candidate.built["pca"]
-            if tried / _SAME <= pca <= tried * _SAME:
-                return f"dropped: it would be about as fast as pca={tried}"
-            if better * _SAME < tried < pca or pca < tried < better / _SAME:
-                return f"dropped: pca={tried} shows that the best dimension lies the other way"
+            if tried.pca / _SAME <= pca <= tried.pca * _SAME:
+                return f"dropped: it would be about as fast as pca={tried.pca}"
+            if tried.better * _SAME < tried.pca < pca or pca < tried.pca < tried.better / _SAME:
+                return f"dropped: pca={tried.pca} shows that the best dimension lies the other way"
         return None

@@ -28,8 +28,8 @@ from nearbench.tuning.trial import CLEARLY, Abandoned, Found, Trial
 NOT_REACHED = "not reached within the budget"
 _FEWEST_ROWS_TO_SAMPLE = 20_000
 _SAMPLE_QUERIES, _SEARCH_QUERIES = 400, 1000
-# Starting a worker and confirming one point take about this long.
-_LEAST_TRIAL_S = 0.7
+# About how long a worker takes to start, and to start and confirm one point.
+_START_UP_S, _LEAST_TRIAL_S = 0.3, 1.0
 # Builds that lose are confirmed only until there are this many to show beside the winner.
 _RUNNERS_UP = 2
 
@@ -90,7 +90,7 @@ class Tuner:
     def _try_in_full(self, prospect: Prospect) -> None:
         candidate, goal, bar, found = prospect.candidate, self._goal, self._bar(), None
         # The first answer is worth running over for.
-        seconds = self._left() + 0.3 if self.confirmed else max(self._left(), 5)
+        seconds = self._left() - _START_UP_S if self.confirmed else max(self._left(), 5)
         with closing(Build(self._plan, candidate, self._full, seconds)) as build:
             if candidate.knob or bar < math.inf:
                 # It aims a little low, because confirming can turn the knob up but never down.
@@ -98,10 +98,8 @@ class Tuner:
                 trial = Trial(candidate, partial(build.look, span=(0, self._split)), goal, doubt)
                 found = trial.cheapest(prospect.start, self._quick_bar(), polish=True)
                 self._agenda.learn(prospect, goal.cost(found.row) if found.good else max(goal.cost(found.row), bar))
-                # A trial that gave up needed more rows than it last tried.
-                rerank = found.params.get("rerank", 0) * (1 if found.good else 2)
-                if not goal.counts_memory and (following := self._dimensions.following(candidate, rerank)):
-                    self._agenda.add(Prospect(following, 0))
+                if Dimensions.series(candidate) and not goal.counts_memory:
+                    self._follow_dimension(trial, found)
             row = self._confirm(candidate, build, found) | {"quick_cost": goal.cost(found.row) if found else 0}
         self.confirmed.append(row)
         self.fates[candidate.name] = "; ".join([outline(row), *goal.misses(row)])
@@ -110,6 +108,14 @@ class Tuner:
             near = Prospect(candidate, CLEARLY * cost, cost / 1.1, row["build_s"], found.params if found else {})
             for variation in variations(candidate, self._problem.columns):
                 self._agenda.add(replace(near, candidate=variation))
+
+    def _follow_dimension(self, trial: Trial, found: Found) -> None:
+        candidate, rerank_share = trial.candidate, trial.share_of("rerank", found)
+        if following := self._dimensions.following(candidate, found.params["rerank"], found.good, rerank_share):
+            self._agenda.add(Prospect(following, 0))
+            # Mostly re-ranking, it is far from its best: not worth confirming while there is time for the next.
+            if rerank_share > 0.5 and self.qualified() and self._left() > 5 * _LEAST_TRIAL_S:
+                raise Abandoned(f"dropped for pca={following.built['pca']} after a quick look: {outline(found.row)}")
 
     def _hopeless(self, prospect: Prospect) -> str | None:
         """While nothing qualifies, every build is worth a try."""
@@ -162,7 +168,7 @@ class Tuner:
             pca, rerank = best["params"]["pca"], round(1.5 * (best["params"].get("rerank") or self._k))
             bare = [row for row in self.confirmed if row["index"] == best["index"] and not row["params"].get("pca")]
             gain = goal.cost(bare[0]) / goal.cost(best) if bare else gain
-        elif self._dimensions.pointers:
+        elif self._dimensions.tried:
             gain = 1
         # An index that reads few rows gains about a third of what a scan does, and never more.
         guess, least_cost = plain.guess * 3 / gain, plain.least_cost / max(gain, 1)
@@ -173,7 +179,7 @@ class Tuner:
 
     def _time_to_screen(self) -> bool:
         """Screening is of no use without time for a build after it."""
-        return self._left() > 3 * _LEAST_TRIAL_S
+        return self._left() > 2 * _LEAST_TRIAL_S
 
     def _screen(self, candidates: list[Candidate], reducible: list[Candidate], progress: Progress) -> list[Candidate]:
         """Put candidates on the agenda, with what a sample says of them. Return those that must wait."""

@@ -112,6 +112,13 @@ class Trial:
                     break
         return best
 
+    def share_of(self, name: str, found: Found) -> float:
+        """The share of the cost that is in proportion to one search parameter."""
+        value = found.params[name]
+        more = min(4 * value, value + 200)
+        cost = min(self.goal.cost(self.look(found.params | {name: more})) for _ in range(2))
+        return float((cost / self.goal.cost(found.row) - 1) * value / (more - value))
+
     def turned_up(self, params: Settings, bar: float) -> Found:
         """The first rung that is good enough, from that of `params` upwards."""
         ladder = self.candidate.ladder()
