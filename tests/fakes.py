@@ -132,6 +132,30 @@ class Dial(Brute):
         return [{"effort": [10, 50, 100]}]
 
 
+class Skipper(Dial):
+    """Its recall rises as its parameter falls."""
+
+    def search(self, queries, k, *, skip: int = 1):
+        return super().search(queries, k, effort=101 - skip)
+
+    @staticmethod
+    def propose(rows, dimensions, metric, k):
+        return [{"skip": [81, 41, 11, 1]}]
+
+
+class Picky(Dial):
+    """Takes only the values that it proposes."""
+
+    def search(self, queries, k, *, effort: int = 100):
+        if effort not in (10, 50, 90, 100):
+            raise ValueError("no such effort")
+        return super().search(queries, k, effort=effort)
+
+    @staticmethod
+    def propose(rows, dimensions, metric, k):
+        return [{"effort": [10, 50, 90, 100]}]
+
+
 class Greedy(Brute):
     """Keeps four threads busy, whatever it was asked."""
 

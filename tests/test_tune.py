@@ -3,7 +3,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tomli_w
 
 import nearbench
 from conftest import COMMAND, FAKES, cli
@@ -65,3 +67,47 @@ def test_ctrl_c_gives_the_best_so_far():
 def test_bad_goals(options, message):
     with pytest.raises(ValueError, match=message):
         nearbench.tune("iris", **options)
+
+
+def tables(source, *indexes):
+    Path("own.toml").write_text(tomli_w.dumps({"dataset": [{"source": source}], "index": list(indexes)}))
+    return "own.toml"
+
+
+@pytest.mark.parametrize(("index", "params"), [("Skipper", {"skip": 11}), ("Picky", {"effort": 90})])
+def test_it_keeps_to_the_listed_values_where_others_would_mislead(index, params):
+    assert nearbench.tune("wine", 0.7, index=[f"{FAKES}:{index}"]).params == params
+
+
+def test_no_reranking_is_tried_with_the_other_search_settings():
+    table = {"name": "faiss", "factory": "IVF16,SQ8", "nprobe": 8, "rerank": [0, 50]}
+    tuned = nearbench.tune(tables("digits", table), 0.95, objective="memory", budget=20)
+    assert tuned.params == {"factory": "IVF16,SQ8", "nprobe": 8}
+
+
+def test_a_build_that_the_sample_is_too_small_for_is_made_in_full():
+    weak = {"name": "faiss", "factory": "IVF16,Flat", "nprobe": 1}
+    many_lists = {"name": "faiss", "factory": "IVF5001,Flat", "nprobe": [4, 64]}
+    tuned = nearbench.tune(tables("clustered:20000x8", weak, many_lists), 0.98)
+    assert tuned.params["factory"] == "IVF5001,Flat"
+
+
+def test_a_factory_that_does_not_fit_the_reduced_rows_is_proposed_again():
+    tuned = nearbench.tune("clustered:10000x96", 0.5, index=["faiss"], max_memory="1kB", budget=120)
+    assert any("PQ16x4fs" in params and '"pca": 32' in params for params in tuned.results.params)
+
+
+def test_a_failing_index_is_named_and_too_few_queries_are_blamed():
+    np.save("two.npy", np.zeros((2, 8)))
+    indexes = ["--index", f"{FAKES}:Fixed", "--index", DIAL]
+    done = cli("tune", "uniform:100x8", "--queries", "two.npy", "--recall", 0.9, *indexes)
+    assert done.returncode == 1 and "too few queries" in " ".join(done.stdout.split())
+    assert re.search("leaving out .*Fixed", done.stderr)
+
+
+def test_the_file_for_an_array_says_where_to_save_it():
+    rows = np.random.default_rng(0).random((100, 4))
+    nearbench.tune(rows, 0.9, index=["linear"], out="out")
+    assert "save it as source.npy" in Path("out/best.toml").read_text()
+    np.save("out/source.npy", rows)
+    assert nearbench.run("out/best.toml", "again").recall.tolist() == [1]

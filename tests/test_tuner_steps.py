@@ -4,11 +4,12 @@ import math
 
 import pytest
 
-from nearbench.tuning.agenda import Agenda, Prospect
+from nearbench.tuning.agenda import Agenda
 from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.dimensions import Dimensions
 from nearbench.tuning.goal import Goal
-from nearbench.tuning.trial import Trial
+from nearbench.tuning.prospects import Prospect, from_sample
+from nearbench.tuning.trial import Found, Trial
 
 GOAL = Goal("throughput", 0.9, None, None, None)
 KNOB = Candidate("x", {}, {}, "n", (1, 100))
@@ -95,7 +96,7 @@ def test_dimensions_rule_out_only_their_own_series():
 
 
 def test_the_agenda_learns_which_family_a_sample_flatters():
-    agenda = Agenda()
+    agenda = Agenda(GOAL)
     for name, knob, guess in [("lists", "probes", 30), ("graph", "effort", 11), ("other graph", "effort", 10)]:
         agenda.add(Prospect(Candidate(name, {}, {}, knob, (1, 2)), guess, sampled=True))
     first = agenda.take()
@@ -103,3 +104,27 @@ def test_the_agenda_learns_which_family_a_sample_flatters():
     agenda.add(first)
     assert [first.candidate.index] + [agenda.take().candidate.index for _ in "ab"] == ["graph", "lists", "other graph"]
     assert not agenda.waiting
+
+
+def test_a_size_guessed_from_a_sample_orders_builds_but_drops_only_the_certain():
+    goal, agenda = Goal("throughput", 0.9, None, 1000, None), {}
+    for name, size, cost in [("certain", 1100, 1), ("far over", 600, 1), ("just over", 150, 5), ("fits", 50, 20)]:
+        found = Found({}, figures(1, cost) | {"index_bytes": size, "build_s": 0}, True)
+        agenda[name] = from_sample(Candidate(name, {}, {}, "n", (1, 2)), found, 10, goal)
+    assert [name for name, prospect in agenda.items() if prospect.hopeless(100)] == ["certain"]
+    waiting = Agenda(goal)
+    for prospect in agenda.values():
+        waiting.add(prospect)
+    assert [waiting.take().candidate.index for _ in agenda] == ["just over", "fits", "far over", "certain"]
+
+
+@pytest.mark.parametrize("values", [(97, "all"), (0.5, 1.0), (80, 40, 5)])
+def test_only_rising_whole_numbers_are_filled_in(values):
+    candidate = Candidate("x", {}, {}, "n", values)
+    assert candidate.ladder() == list(values) and [*map(candidate.rung, values)] == [*range(len(values))]
+    assert candidate.rung(60) in range(len(values))
+
+
+def test_builds_with_and_without_reranking_have_their_own_names():
+    for candidate in (scan(8), Candidate("x", {}, {"rerank": 50}, "n", (1, 2))):
+        assert candidate.name != candidate.without_rerank().name

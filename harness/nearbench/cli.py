@@ -22,10 +22,10 @@ Queries = Annotated[str | None, Option(help="A file of queries.", show_default="
 Label = Annotated[str | None, Option(help="The label's column, or a .npy or IDX file of labels.")]
 Columns = Annotated[str | None, Option(help="The columns that make the vectors, separated by commas.")]
 Metric = Annotated[
-    str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product; or several, as a,b.")
+    str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product. run and knn take a,b.")
 ]
-Scaling = Annotated[str | None, Option(help="none, minmax or zscore; or several, as a,b.")]
-K = Annotated[str | None, Option("-k", help="Neighbours for each query; or several, as 1,10.")]
+Scaling = Annotated[str | None, Option(help="none, minmax or zscore. run and knn take a,b.")]
+K = Annotated[str | None, Option("-k", help="Neighbours for each query. run and knn take 1,10.")]
 Threads = Annotated[str | None, Option(help="Threads for each index.", show_default="every core")]
 Seed = Annotated[int | None, Option(help="Decides the split and the sample of queries.", show_default="0")]
 Task = Annotated[str | None, Option(help="classification or regression.", show_default="guessed from the label")]

@@ -9,6 +9,7 @@ from nearbench.measure.machine import still_current, this_machine
 from nearbench.plan import Point
 from nearbench.progress import Progress
 from nearbench.record import Record
+from nearbench.report.verdict import point_name
 
 
 class Executor(Protocol):
@@ -24,8 +25,8 @@ class Executor(Protocol):
 
 def step_name(points: list[Point]) -> str:
     first = points[0]
-    settings = " ".join(f"{name}={value}" for name, value in first.job.params.items() if name != "rerank")
-    return f"{first.problem.source.data.name}: {first.index} {settings}".strip()
+    built = {name: value for name, value in first.job.params.items() if name != "rerank"}
+    return f"{first.problem.source.data.name}: {point_name(first.index, built)}"
 
 
 class LocalExecutor:

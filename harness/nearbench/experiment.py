@@ -154,6 +154,7 @@ class Experiment(Strict):
             for key in ("source", "queries", "label"):
                 if not isinstance(table.get(key, ""), str | int):
                     table[key] = f"{key}.npy"
+                    tables.append(f"# `{key}` came from Python: save it as {key}.npy beside this file.\n")
             tables.append("[[dataset]]\n" + tomli_w.dumps(_unwrapped(table)))
         for index in self.index:
             place, colon, attribute = self.locate(index.name).rpartition(":")

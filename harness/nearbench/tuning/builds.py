@@ -7,7 +7,6 @@ from typing import IO
 
 import numpy as np
 
-from nearbench.catalog import Description
 from nearbench.data.dataset import Dataset
 from nearbench.journal import Journal
 from nearbench.measure.job import Search, run_job
@@ -18,7 +17,7 @@ from nearbench.record import Record
 from nearbench.report.verdict import Row, point_name
 from nearbench.scores import score
 from nearbench.truth import add_distances
-from nearbench.tuning.candidates import Candidate
+from nearbench.tuning.candidates import Candidate, description_of
 from nearbench.tuning.trial import Abandoned, Declined
 
 Span = tuple[int, int]
@@ -41,15 +40,11 @@ def sample_of(problem: Problem, k: int, queries: int) -> Problem:
     return Problem(Source(Dataset(vectors[rows], asked[:queries]), None, 0), "none", problem.metric)
 
 
-def description_of(plan: Plan, candidate: Candidate) -> Description:
-    return plan.descriptions[plan.experiment.locate(candidate.index)]
-
-
 class Build:
     """The first measurement makes the build. It and all that follow share `seconds`."""
 
     def __init__(self, plan: Plan, candidate: Candidate, ground: Ground, seconds: float) -> None:
-        self._candidate, self._ground, self._description = candidate, ground, description_of(plan, candidate)
+        self._candidate, self._ground, self._description = candidate, ground, description_of(plan, candidate.index)
         self._experiment = experiment = plan.experiment.model_copy()
         self._hurried, self._deadline = seconds < experiment.timeout, time.monotonic() + seconds
         experiment.timeout = min(experiment.timeout, seconds)
@@ -85,8 +80,9 @@ class Build:
         self._outcomes = self._outcomes or run_job(point.job, iter(self._asked.pop, None), ground.data)
         outcome = next(self._outcomes)
         if (status := outcome.facts["status"]) != "ok":
-            reason = "too slow for the budget" if status == "timeout" and self._hurried else outcome.facts["error"]
-            raise (Declined if status == "unsupported" else Abandoned)(reason)
+            if status != "timeout":
+                raise Declined(outcome.facts["error"])
+            raise Abandoned("too slow for the budget" if self._hurried else outcome.facts["error"])
         return point, outcome
 
     def _row(self, point: Point, outcome: Record) -> Row:

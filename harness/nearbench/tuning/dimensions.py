@@ -36,7 +36,7 @@ class Dimensions:
     @staticmethod
     def series(candidate: Candidate) -> str | None:
         """The same for builds that differ only in `pca`; None where `rerank` says nothing about it."""
-        return _with(candidate, 0).key if candidate.built.get("pca") and candidate.knob == "rerank" else None
+        return _with(candidate, 0).key if "pca" in candidate.built and candidate.knob == "rerank" else None
 
     def following(self, candidate: Candidate, rerank: int, reached: bool, rerank_share: float) -> Candidate | None:
         """The build to try after one that stopped at `rerank`, and spent that share of its time there."""

@@ -47,12 +47,17 @@ class Goal:
         ):
             if target and value < target:
                 what = "the lower end of its recall" if name == "recall" else "its accuracy"
-                found[f"the {name} limit binds: {what} is {value:.4f}, under {target:g}"] = math.log(
-                    (1.001 - value) / (1.001 - target)
-                )
-        return found | self.too_costly(row)
+                words = f"the {name} limit binds: {what} is {value:.4f}, under {target:g}"
+                if name == "recall" and row["recall"] >= target:
+                    words += ", as there are too few queries to show more"
+                found[words] = math.log((1.001 - value) / (1.001 - target))
+        return found | self._too_costly(row)
 
-    def too_costly(self, row: Row) -> dict[str, float]:
+    def excess(self, index_bytes: float, build_s: float) -> float:
+        """How far over the limits of memory and build time, as a log ratio; 0 within them."""
+        return sum(self._too_costly({"index_bytes": index_bytes, "build_s": build_s}).values())
+
+    def _too_costly(self, row: Row) -> dict[str, float]:
         found = {}
         if self.max_memory and row["index_bytes"] > self.max_memory:
             words = f"the memory limit binds: it needs {size(row['index_bytes'])}, over {size(self.max_memory)}"

@@ -8,28 +8,31 @@ while the build is still in memory.
 
 import math
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
 from nearbench.journal import Journal
 from nearbench.plan import Plan
-from nearbench.progress import Progress
+from nearbench.progress import Progress, say
 from nearbench.report.verdict import Row, speed
 from nearbench.text import share, size
 from nearbench.truth import compute_truth
-from nearbench.tuning.agenda import Agenda, Prospect
-from nearbench.tuning.builds import Build, Ground, description_of, sample_of
-from nearbench.tuning.candidates import Candidate, proposed, reduced, variations, without_pca
+from nearbench.tuning.agenda import Agenda
+from nearbench.tuning.builds import Build, Ground, sample_of
+from nearbench.tuning.candidates import Candidate, description_of, proposed, reduced, refitted, variations, without_pca
 from nearbench.tuning.dimensions import Dimensions
 from nearbench.tuning.goal import Goal
-from nearbench.tuning.trial import CLEARLY, Abandoned, Found, Trial
+from nearbench.tuning.prospects import Prospect, behind_pca, from_sample, from_similar
+from nearbench.tuning.trial import CLEARLY, Abandoned, Declined, Found, Trial
 
 NOT_REACHED = "not reached within the budget"
 _FEWEST_ROWS_TO_SAMPLE = 20_000
 _SAMPLE_QUERIES, _SEARCH_QUERIES = 400, 1000
 # About how long a worker takes to start, and to start and confirm one point.
 _START_UP_S, _LEAST_TRIAL_S = 0.3, 1.0
+# The most that a run without any answer goes over its budget: two builds get half of this each.
+_GRACE_S = 10
 # Builds that lose are confirmed only until there are this many to show beside the winner.
 _RUNNERS_UP = 2
 
@@ -49,7 +52,8 @@ class Tuner:
         self._truth = journal.truth(self._problem)
         # Most queries confirm: the narrower that interval, the less recall is bought only to be sure.
         self._split = min(_SEARCH_QUERIES, -(-self._problem.query_count // 4))
-        self._agenda, self._files = Agenda(), ExitStack()
+        self._proposed = proposed(plan, self._k)
+        self._agenda, self._files = Agenda(goal), ExitStack()
         self._dimensions = Dimensions(self._problem.columns, self._k)
         self.confirmed: list[Row] = []
         self.fates: dict[str, str] = {}
@@ -81,40 +85,44 @@ class Tuner:
         goal, span = self._goal, (self._split, self._problem.query_count)
         enough = len(self.qualified()) > _RUNNERS_UP
         bar, quick_bar = (self._bar(), self._quick_bar()) if enough else (math.inf, math.inf)
-        if found and found.good and candidate.knob and goal.cost(found.row) <= CLEARLY * quick_bar:
+        if found and candidate.knob and self._promising(found, quick_bar):
             found = Trial(candidate, partial(build.look, span=span), goal, 1).turned_up(found.params, bar)
-        if found and self.qualified() and (not found.good or goal.cost(found.row) > CLEARLY * quick_bar):
+        if found and self.qualified() and not self._promising(found, quick_bar):
             raise Abandoned(f"dropped after a quick look: {outline(found.row)}")
         return build.record(found.params if found else candidate.searched, span, self._journal)
 
+    def _promising(self, found: Found, bar: float) -> bool:
+        too_big = self.qualified() and self._goal.excess(found.row["index_bytes"], found.row["build_s"])
+        return found.good and not too_big and self._goal.cost(found.row) <= CLEARLY * bar
+
     def _try_in_full(self, prospect: Prospect) -> None:
         candidate, goal, bar, found = prospect.candidate, self._goal, self._bar(), None
-        # The first answer is worth running over for.
-        seconds = self._left() - _START_UP_S if self.confirmed else max(self._left(), 5)
+        seconds = self._left() - _START_UP_S if self.confirmed else max(self._left(), _GRACE_S / 2)
         with closing(Build(self._plan, candidate, self._full, seconds)) as build:
             if candidate.knob or bar < math.inf:
                 # It aims a little low, because confirming can turn the knob up but never down.
                 doubt = 0.5 * math.sqrt(self._split / (self._problem.query_count - self._split))
                 trial = Trial(candidate, partial(build.look, span=(0, self._split)), goal, doubt)
-                found = trial.cheapest(prospect.start, self._quick_bar(), polish=True)
+                found, candidate = trial.cheapest(prospect.start, self._quick_bar(), polish=True), trial.candidate
                 self._agenda.learn(prospect, goal.cost(found.row) if found.good else max(goal.cost(found.row), bar))
                 if Dimensions.series(candidate) and not goal.counts_memory:
                     self._follow_dimension(trial, found)
-            row = self._confirm(candidate, build, found) | {"quick_cost": goal.cost(found.row) if found else 0}
+            row = self._confirm(candidate, build, found)
+        row["quick_cost"] = goal.cost(found.row) if found else 0
         self.confirmed.append(row)
         self.fates[candidate.name] = "; ".join([outline(row), *goal.misses(row)])
-        if not goal.misses(row) and (cost := goal.cost(row)) < 0.95 * bar:
-            # A variation seldom gains much, so it waits for the other builds that may tie.
-            near = Prospect(candidate, CLEARLY * cost, cost / 1.1, row["build_s"], found.params if found else {})
-            for variation in variations(candidate, self._problem.columns):
-                self._agenda.add(replace(near, candidate=variation))
+        if not goal.misses(row) and goal.cost(row) < 0.95 * bar:
+            # Re-ranking only k rows finds no new ones.
+            idle = [candidate.without_rerank()] if row["params"].get("rerank", math.inf) <= self._k else []
+            for variation in (*idle, *variations(candidate, self._problem.columns)):
+                self._agenda.add(from_similar(variation, row, found.params if found else {}, goal))
 
     def _follow_dimension(self, trial: Trial, found: Found) -> None:
         candidate, rerank_share = trial.candidate, trial.share_of("rerank", found)
         if following := self._dimensions.following(candidate, found.params["rerank"], found.good, rerank_share):
             self._agenda.add(Prospect(following, 0))
             # Mostly re-ranking, it is far from its best: not worth confirming while there is time for the next.
-            if rerank_share > 0.5 and self.qualified() and self._left() > 5 * _LEAST_TRIAL_S:
+            if rerank_share > 0.5 and found.params["rerank"] > 2 * self._k and self._has_time(5) and self.qualified():
                 raise Abandoned(f"dropped for pca={following.built['pca']} after a quick look: {outline(found.row)}")
 
     def _hopeless(self, prospect: Prospect) -> str | None:
@@ -124,21 +132,35 @@ class Tuner:
         bar = self._quick_bar() if prospect.sampled else self._bar()
         return prospect.hopeless(bar) or self._dimensions.ruled_out(prospect.candidate)
 
+    def _has_time(self, trials: int) -> bool:
+        return self._left() > trials * _LEAST_TRIAL_S
+
     def _drain(self, progress: Progress, share_of_budget: float, urgent_only: bool = False) -> None:
         stop, agenda = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S, self._agenda
-        while any(not (urgent_only and p.guess) for p in agenda.waiting) and (
-            time.monotonic() < stop or not self.fates
-        ):
+        while any(not (urgent_only and prospect.guess) for prospect in agenda.waiting):
+            # The first answer is worth running over for.
+            if time.monotonic() > stop and self.fates and (self.confirmed or self._left() < -_GRACE_S / 2):
+                return
             prospect = agenda.take()
             try:
                 if fate := self._hopeless(prospect):
                     raise Abandoned(fate)
-                if self.qualified() and prospect.least_build_s > self._left():
+                if self.qualified() and prospect.build_s > self._left():
                     raise Abandoned(NOT_REACHED)
                 progress.begin(prospect.candidate.name)
                 self._try_in_full(prospect)
             except Abandoned as fate:
                 self.fates[prospect.candidate.name] = str(fate)
+                if isinstance(fate, Declined):
+                    self._after_failure(prospect, str(fate))
+
+    def _after_failure(self, prospect: Prospect, reason: str) -> None:
+        """A proposed build that fails is news. One that the tuner made up may only need other settings."""
+        if prospect.candidate.key in {candidate.key for candidate in self._proposed}:
+            say(f"leaving out {prospect.candidate.name}: {reason}")
+        else:
+            for candidate in refitted(self._plan, prospect.candidate, self._k):
+                self._agenda.add(replace(prospect, candidate=candidate))
 
     def _on_sample(self, candidate: Candidate) -> Prospect:
         sample = self._sample.problem
@@ -147,70 +169,54 @@ class Tuner:
         with closing(Build(self._plan, candidate, self._sample, max(2, self._left() / 8))) as build:
             trial = Trial(candidate, partial(build.look, span=(0, sample.query_count)), goal, 0)
             found = trial.cheapest({}, self._quick_bar(), polish=False)
-        cost, growth, flaw = goal.cost(found.row), self._problem.rows / sample.rows, None
-        # Trained indexes have a fixed part, so size and time grow more slowly than the rows.
-        least = {"index_bytes": found.row["index_bytes"] * growth * 0.7, "build_s": found.row["build_s"] * growth / 4}
-        if goal.too_costly(least):
-            flaw = "dropped: a sample of the rows shows that it would break a limit"
-        elif not found.good and not found.params:
-            flaw = "dropped: it misses the target on a sample of the rows, and has nothing to turn up"
-        # An index worth having gets about twice as costly on ten times the rows.
-        guess = cost * growth**0.3 if found.good and not flaw else math.inf
-        least_cost = cost if found.good else cost * CLEARLY
-        return Prospect(candidate, guess, least_cost, least["build_s"], found.params, flaw, sampled=True)
+        return from_sample(trial.candidate, found, self._problem.rows / sample.rows, goal)
 
-    def _behind_pca(self, plain: Prospect) -> Prospect:
+    def _add_behind_pca(self, plain: Prospect) -> None:
         """The same index at the dimension that has served best so far."""
         goal, columns = self._goal, self._problem.columns
-        pca, rerank, gain = columns // 3, 4 * self._k, 3.0
-        if good := [row for row in self.confirmed if row["params"].get("pca") and goal.good_enough(row)]:
+        pca, rerank, gain = columns // 3, 4 * self._k, 1.0 if self._dimensions.tried else 3.0
+        if good := [row for row in self.confirmed if "pca" in row["params"] and goal.good_enough(row)]:
             best = min(good, key=goal.cost)
-            pca, rerank = best["params"]["pca"], round(1.5 * (best["params"].get("rerank") or self._k))
-            bare = [row for row in self.confirmed if row["index"] == best["index"] and not row["params"].get("pca")]
-            gain = goal.cost(bare[0]) / goal.cost(best) if bare else gain
-        elif self._dimensions.tried:
-            gain = 1
-        # An index that reads few rows gains about a third of what a scan does, and never more.
-        guess, least_cost = plain.guess * 3 / gain, plain.least_cost / max(gain, 1)
-        candidate = reduced(plain.candidate, pca, rerank)
-        return Prospect(
-            candidate, guess, least_cost, plain.least_build_s * pca / columns, plain.start, None, plain.sampled
-        )
+            pca, rerank = best["params"]["pca"], round(1.5 * best["params"].get("rerank", self._k))
+            bare = [row for row in self.confirmed if row["index"] == best["index"] and "pca" not in row["params"]]
+            gain = goal.cost(bare[0]) / goal.cost(best) if bare else 3
+        candidate = reduced(plain.candidate, pca, rerank, self._k)
+        original_bytes = self._problem.rows * columns * min(4, self._problem.arrays[0].itemsize)
+        for each in self._and_lean([candidate]):
+            self._agenda.add(behind_pca(each, plain, pca / columns, gain, original_bytes))
 
-    def _time_to_screen(self) -> bool:
-        """Screening is of no use without time for a build after it."""
-        return self._left() > 2 * _LEAST_TRIAL_S
+    def _and_lean(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Re-ranking keeps the original vectors, so where memory counts, each build is also tried without it."""
+        lean = [candidate.without_rerank() for candidate in candidates if self._goal.counts_memory]
+        return list({candidate.key: candidate for candidate in (*candidates, *lean)}.values())
 
     def _screen(self, candidates: list[Candidate], reducible: list[Candidate], progress: Progress) -> list[Candidate]:
         """Put candidates on the agenda, with what a sample says of them. Return those that must wait."""
         stop = time.monotonic() + self._left() * 0.35
         for number, candidate in enumerate(candidates):
-            if (number and time.monotonic() > stop) or not self._time_to_screen():
+            if number and time.monotonic() > stop and self._has_time(2):
                 return candidates[number:]
             prospect = Prospect(candidate)
-            try:
-                if self._problem.rows >= _FEWEST_ROWS_TO_SAMPLE:
-                    progress.begin(f"sample: {candidate.name}")
+            # A sample is of no use without time for a build after it.
+            if self._problem.rows >= _FEWEST_ROWS_TO_SAMPLE and self._has_time(2):
+                progress.begin(f"sample: {candidate.name}")
+                # What fails or is slow on few rows may yet work on all of them. It goes last.
+                with suppress(Abandoned):
                     prospect = self._on_sample(candidate)
-                self._agenda.add(prospect)
-            except Abandoned as fate:
-                self.fates[candidate.name] = str(fate)
+            self._agenda.add(prospect)
             if candidate in reducible:
-                self._agenda.add(self._behind_pca(prospect))
+                self._add_behind_pca(prospect)
         return []
 
     def search(self, progress: Progress) -> None:
-        candidates, goal = list(proposed(self._plan)), self._goal
+        candidates = self._and_lean(self._proposed)
         reducible = without_pca(candidates, self._problem)
         # Exact indexes always qualify, so they set the bar that the sample is judged by.
-        first = [c for c in candidates if description_of(self._plan, c).exact] or candidates[:1]
-        first = [c for c in first if not (c.built.get("pca") and goal.counts_memory)]
+        first = [c for c in candidates if description_of(self._plan, c.index).exact] or candidates[:1]
+        first = [c for c in first if not ("pca" in c.built and self._goal.counts_memory)]
         others = [candidate for candidate in candidates if candidate not in first]
-        if goal.counts_memory:
-            # Re-ranking keeps the original vectors, so only PCA without it can save memory.
-            others += [replace(c, knob=None, values=(), searched={}) for c in candidates if c.knob == "rerank"]
-        # An index with nothing to turn is one more exact search, and seldom wins.
-        later = [candidate for candidate in others if not candidate.knob and not candidate.built.get("pca")]
+        # An index with nothing to turn is mostly one more exact search, and seldom wins.
+        later = [candidate for candidate in others if not candidate.knob and "pca" not in candidate.built]
         with self._files:
             begun = set[str | None]()
             for candidate in sorted(first, key=lambda candidate: "pca" in candidate.built):
@@ -219,15 +225,13 @@ class Tuner:
                 self._agenda.add(Prospect(candidate, math.inf if series and series in begun else 0))
                 begun.add(series)
             self._drain(progress, 0.45, urgent_only=True)
-            waiting = self._screen([candidate for candidate in others if candidate not in later], reducible, progress)
-            waiting += later
+            waiting = self._screen([c for c in others if c not in later], reducible, progress) + later
             for candidate in first:
                 if candidate in reducible:
-                    self._agenda.add(self._behind_pca(Prospect(candidate)))
-            self._drain(progress, 0.8 if waiting else 1)
-            while waiting and self._time_to_screen():
+                    self._add_behind_pca(Prospect(candidate))
+            while waiting:
+                self._drain(progress, 0.8)
                 waiting = self._screen(waiting, reducible, progress)
-                self._drain(progress, 0.8 if waiting else 1)
             self._drain(progress, 1)
-        for prospect in [*self._agenda.waiting, *map(Prospect, waiting)]:
+        for prospect in self._agenda.waiting:
             self.fates.setdefault(prospect.candidate.name, self._hopeless(prospect) or NOT_REACHED)

@@ -1,10 +1,8 @@
 """Finding the cheapest search settings of one build that meet the goal."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from nearbench.protocol import Settings
 from nearbench.report.verdict import Row
@@ -22,7 +20,7 @@ class Abandoned(Exception):
 
 
 class Declined(Abandoned):
-    """The index does not take these search settings, but may take others."""
+    """The index refuses these settings or fails on them, but may take others."""
 
 
 @dataclass
@@ -52,15 +50,17 @@ class Trial:
             return replace(found, row=min(row, self.look(found.params), self.look(found.params), key=cost))
         return found
 
-    def _bisect(self, searched: Settings, ladder: list[Any], rung: int, bar: float) -> Found:
+    def _bisect(self, start: Settings, bar: float, only_up: bool) -> Found:
         """The lowest rung that is good enough; or the last one seen, if none is, or none under `bar`."""
-        cost, best = self.goal.cost, None
+        knob, ladder, cost, best = self.candidate.knob or "", self.candidate.ladder(), self.goal.cost, None
+        rung = self.candidate.rung(start.get(knob))
+        ladder, rung = (ladder[rung:], 0) if only_up else (ladder, rung)
         low, high, stride = -1, len(ladder), max(1, len(ladder) // 16)
         while high - low > 1:
             try:
-                found = self._judged(searched | {self.candidate.knob or "": ladder[rung]})
+                found = self._judged(start | {knob: ladder[rung]})
             except Declined:
-                if best is None and not rung:
+                if self.candidate.filled or (best is None and not rung):
                     raise
                 high = rung
             else:
@@ -70,7 +70,7 @@ class Trial:
                     best = found
                 elif not (best and best.good):
                     best = self._steadied(found, bar)
-                    if stalled or cost(best.row) > CLEARLY * bar:
+                    if stalled or best.row["recall"] == 1 or cost(best.row) > CLEARLY * bar:
                         break
             # Gallop from the start until the answer is bracketed: high rungs are slow to measure.
             if high == len(ladder):
@@ -81,17 +81,23 @@ class Trial:
         assert best
         return self._steadied(best, bar) if best.good else best
 
-    def _turn_knob(self, start: Settings, bar: float) -> Found:
+    def _turn_knob(self, start: Settings, bar: float, only_up: bool = False) -> Found:
         if not self.candidate.knob:
             return self._steadied(self._judged(start), bar)
-        ladder, value = self.candidate.ladder(), start.get(self.candidate.knob)
-        rung = min(bisect_left(ladder, value), len(ladder) - 1) if type(value) is int else len(ladder) // 3
-        return self._bisect(start, ladder, rung, bar)
+        try:
+            return self._bisect(start, bar, only_up)
+        except Declined:
+            if not self.candidate.filled:
+                raise
+        listed = replace(self, candidate=replace(self.candidate, listed_only=True))
+        found, self.candidate = listed._bisect(start, bar, only_up), listed.candidate
+        return found
 
     def cheapest(self, start: Settings, bar: float, polish: bool) -> Found:
         """Bisect the knob, then step each other search parameter: to meet the goal or, with `polish`, to save."""
         candidate, cost = self.candidate, self.goal.cost
-        best = self._turn_knob(candidate.searched | start, bar)
+        known = {name: value for name, value in start.items() if name == candidate.knob or name in candidate.searched}
+        best = self._turn_knob(candidate.searched | known, bar)
         for name in [name for name, value in candidate.searched.items() if type(value) is int and candidate.knob]:
             first = best
             for factor in (2 / 3, 3 / 2) if best.good else (2,):
@@ -121,5 +127,4 @@ class Trial:
 
     def turned_up(self, params: Settings, bar: float) -> Found:
         """The first rung that is good enough, from that of `params` upwards."""
-        ladder = self.candidate.ladder()
-        return self._bisect(params, ladder[ladder.index(params[self.candidate.knob or ""]) :], 0, bar)
+        return self._turn_knob(params, bar, only_up=True)
