@@ -1,6 +1,7 @@
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import tomli_w
 
 import nearbench
 from conftest import COMMAND, FAKES, cli
+from nearbench.measure.job import Job, Search, run_job
 
 DIAL = f"{FAKES}:Dial"
 
@@ -111,3 +113,12 @@ def test_the_file_for_an_array_says_where_to_save_it():
     assert "save it as source.npy" in Path("out/best.toml").read_text()
     np.save("out/source.npy", rows)
     assert nearbench.run("out/best.toml", "again").recall.tolist() == [1]
+
+
+def test_a_deadline_ends_even_an_import():
+    Path("stuck.py").write_text("import time\ntime.sleep(30)\n")
+    job = Job(f"{Path('stuck.py').resolve()}:Stuck", {}, "euclidean", 1, 1, 1, 1, 600, None, 1, 1)
+    Path("data").write_bytes(bytes(8))
+    with Path("data").open("rb") as data:
+        (outcome,) = run_job(job, [Search(1, {})], data, deadline=time.monotonic() + 0.5)
+    assert outcome.facts["status"] == "timeout"

@@ -1,5 +1,6 @@
 """A job is plain data, and `run_job` runs it: for the local loop, the tuner and Dask alike."""
 
+import math
 import time
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, suppress
@@ -42,8 +43,8 @@ class Search:
 class _Session:
     """One worker and its one build."""
 
-    def __init__(self, job: Job, worker: Worker, descriptor: int) -> None:
-        self.job, self.worker, self._descriptor = job, worker, descriptor
+    def __init__(self, job: Job, worker: Worker, descriptor: int, deadline: float) -> None:
+        self.job, self.worker, self._descriptor, self._deadline = job, worker, descriptor, deadline
         self.built: dict[str, Any] | None = None
         self._left, self._code = job.timeout, dict[str, list[str]](packages=[], files=[])
         self._software: dict[str, Any] = {"software": fingerprint(self._code)}
@@ -52,13 +53,14 @@ class _Session:
         began = time.monotonic()
         late = f"the timeout of {self.job.timeout:g} s ran out during the {method.replace('_', '-')}"
         try:
-            return self.worker.call(method, self._left, late, **arguments)
+            return self.worker.call(method, min(self._left, self._deadline - began), late, **arguments)
         finally:
             self._left -= time.monotonic() - began
 
     def build(self, first: Search) -> None:
         late = f"importing the index took over {_START_UP_S} s"
-        self.worker.call("load", _START_UP_S, late, job=asdict(self.job), descriptor=self._descriptor)
+        seconds = min(_START_UP_S, self._deadline - time.monotonic())
+        self.worker.call("load", seconds, late, job=asdict(self.job), descriptor=self._descriptor)
         self.software()  # now, in case the build kills the worker
         self._timed("warm_up", k=first.k, params=first.params)
         self._left = self.job.timeout
@@ -80,12 +82,15 @@ class _Session:
         return self._software
 
 
-def run_job(job: Job, searches: Iterable[Search], data: IO[bytes]) -> Generator[Record, None, None]:
+def run_job(
+    job: Job, searches: Iterable[Search], data: IO[bytes], deadline: float = math.inf
+) -> Generator[Record, None, None]:
     """Yield an outcome for each search, from one build in a fresh process.
 
     The worker idles while the caller deals with an outcome, and `searches` is read lazily, so the
     caller can choose the next search from the last. If a search kills the worker, the rest get a
-    new one. If the build fails, they all share its fate.
+    new one. If the build fails, they all share its fate. At `deadline`, on the monotonic clock, even
+    a worker that is still starting times out.
     """
     context = {"machine": this_machine(), "limits": [job.timeout, job.max_memory]}
     with machine_lock(), ExitStack() as workers:
@@ -98,7 +103,7 @@ def run_job(job: Job, searches: Iterable[Search], data: IO[bytes]) -> Generator[
             try:
                 if not session or not session.worker.alive:
                     worker = workers.enter_context(Worker(job.threads, job.max_memory, (data.fileno(),)))
-                    session = _Session(job, worker, data.fileno())
+                    session = _Session(job, worker, data.fileno(), deadline)
                     session.build(search)
                 outcome = session.search(search)
             except WorkerError as error:

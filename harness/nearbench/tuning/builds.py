@@ -1,6 +1,5 @@
 """One build in a fresh process, kept alive while the tuner measures search settings on it."""
 
-import time
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import IO
@@ -41,12 +40,12 @@ def sample_of(problem: Problem, k: int, queries: int) -> Problem:
 
 
 class Build:
-    """The first measurement makes the build. It and all that follow share `seconds`."""
+    """The first measurement makes the build. It and all that follow share `seconds`, and end by `deadline`."""
 
-    def __init__(self, plan: Plan, candidate: Candidate, ground: Ground, seconds: float) -> None:
+    def __init__(self, plan: Plan, candidate: Candidate, ground: Ground, seconds: float, deadline: float) -> None:
         self._candidate, self._ground, self._description = candidate, ground, description_of(plan, candidate.index)
         self._experiment = experiment = plan.experiment.model_copy()
-        self._hurried, self._deadline = seconds < experiment.timeout, time.monotonic() + seconds
+        self._hurried, self._deadline = seconds < experiment.timeout, deadline
         experiment.timeout = min(experiment.timeout, seconds)
         experiment.search_time = min(experiment.search_time, max(0.2, seconds / 12), 2)
         self._asked: list[Search] = []
@@ -54,8 +53,6 @@ class Build:
 
     def look(self, params: Settings, span: Span) -> Row:
         """A quick measurement, which is not stored."""
-        if time.monotonic() > self._deadline:
-            raise Abandoned("the budget ran out")
         point, outcome = self._measure(params, span, quick=True)
         add_distances(point.problem, outcome, span[0])
         outcome.facts["first_query"] = span[0]
@@ -77,7 +74,7 @@ class Build:
         if point.refusal:
             raise Abandoned(point.refusal[1])
         self._asked.append(replace(point.search, quick=quick))
-        self._outcomes = self._outcomes or run_job(point.job, iter(self._asked.pop, None), ground.data)
+        self._outcomes = self._outcomes or run_job(point.job, iter(self._asked.pop, None), ground.data, self._deadline)
         outcome = next(self._outcomes)
         if (status := outcome.facts["status"]) != "ok":
             if status != "timeout":

@@ -51,7 +51,7 @@ def from_sample(candidate: Candidate, found: Found, growth: float, goal: Goal) -
 
 def from_similar(candidate: Candidate, row: Row, start: Settings, goal: Goal) -> Prospect:
     """A variation seldom gains much, so it waits for the other builds that may tie."""
-    return Prospect(candidate, CLEARLY * goal.cost(row), goal.cost(row) / 1.1, start, build_s=row["build_s"])
+    return Prospect(candidate, CLEARLY**2 * goal.cost(row), goal.cost(row) / 1.1, start, build_s=row["build_s"])
 
 
 def behind_pca(candidate: Candidate, plain: Prospect, kept: float, gain: float, original_bytes: int) -> Prospect:

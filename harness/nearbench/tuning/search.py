@@ -29,8 +29,8 @@ from nearbench.tuning.trial import CLEARLY, Abandoned, Declined, Found, Trial
 NOT_REACHED = "not reached within the budget"
 _FEWEST_ROWS_TO_SAMPLE = 20_000
 _SAMPLE_QUERIES, _SEARCH_QUERIES = 400, 1000
-# About how long a worker takes to start, and to start and confirm one point.
-_START_UP_S, _LEAST_TRIAL_S = 0.3, 1.0
+# Starting a worker and confirming one point take about this long.
+_LEAST_TRIAL_S = 1.0
 # The most that a run without any answer goes over its budget: two builds get half of this each.
 _GRACE_S = 10
 # Builds that lose are confirmed only until there are this many to show beside the winner.
@@ -80,6 +80,9 @@ class Tuner:
         sample = sample_of(self._problem, self._k, min(_SAMPLE_QUERIES, self._split))
         return Ground(sample, compute_truth(sample, self._k), self._files.enter_context(sample.data_file()))
 
+    def _build(self, candidate: Candidate, ground: Ground, seconds: float) -> closing[Build]:
+        return closing(Build(self._plan, candidate, ground, seconds, self._deadline if self.confirmed else math.inf))
+
     def _confirm(self, candidate: Candidate, build: Build, found: Found | None) -> Row:
         """Recall rises with the knob, so turning it up to the first rung that passes keeps the interval's meaning."""
         goal, span = self._goal, (self._split, self._problem.query_count)
@@ -97,8 +100,7 @@ class Tuner:
 
     def _try_in_full(self, prospect: Prospect) -> None:
         candidate, goal, bar, found = prospect.candidate, self._goal, self._bar(), None
-        seconds = self._left() - _START_UP_S if self.confirmed else max(self._left(), _GRACE_S / 2)
-        with closing(Build(self._plan, candidate, self._full, seconds)) as build:
+        with self._build(candidate, self._full, max(self._left(), 0.1 if self.confirmed else _GRACE_S / 2)) as build:
             if candidate.knob or bar < math.inf:
                 # It aims a little low, because confirming can turn the knob up but never down.
                 doubt = 0.5 * math.sqrt(self._split / (self._problem.query_count - self._split))
@@ -166,18 +168,19 @@ class Tuner:
         sample = self._sample.problem
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
         goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None)
-        with closing(Build(self._plan, candidate, self._sample, max(2, self._left() / 8))) as build:
+        with self._build(candidate, self._sample, max(2, self._left() / 8)) as build:
             trial = Trial(candidate, partial(build.look, span=(0, sample.query_count)), goal, 0)
             found = trial.cheapest({}, self._quick_bar(), polish=False)
         return from_sample(trial.candidate, found, self._problem.rows / sample.rows, goal)
 
     def _add_behind_pca(self, plain: Prospect) -> None:
-        """The same index at the dimension that has served best so far."""
+        """The same index behind PCA. It reads fewer rows than a scan, so it can afford more dimensions."""
         goal, columns = self._goal, self._problem.columns
         pca, rerank, gain = columns // 3, 4 * self._k, 1.0 if self._dimensions.tried else 3.0
         if good := [row for row in self.confirmed if "pca" in row["params"] and goal.good_enough(row)]:
             best = min(good, key=goal.cost)
-            pca, rerank = best["params"]["pca"], round(1.5 * best["params"].get("rerank", self._k))
+            pca, rerank = best["params"]["pca"], max(2 * self._k, best["params"].get("rerank", 0))
+            pca = max(pca, min(2 * pca, columns // 2) // 16 * 16)
             bare = [row for row in self.confirmed if row["index"] == best["index"] and "pca" not in row["params"]]
             gain = goal.cost(bare[0]) / goal.cost(best) if bare else 3
         candidate = reduced(plain.candidate, pca, rerank, self._k)
