@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import nearbench
+from nearbench.base.text import figure
 from nearbench.measure.machine import this_machine
-from nearbench.text import figure
 
 THREADS = 2
 ROOT = Path(__file__).parent.parent

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import nearbench
+from nearbench.base.text import figure
 from nearbench.report.charts import PALETTE, chart, number_axis
 from nearbench.report.document import Charts, Heading, Table, Text, write_document
-from nearbench.text import figure
 
 ROOT = Path(__file__).parent.parent
 ROWS, DIMENSIONS = (10_000, 100_000, 1_000_000), (2, 4, 6, 8, 10, 12, 16, 24, 32)

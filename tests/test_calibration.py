@@ -8,9 +8,9 @@ import pytest
 
 import nearbench
 from conftest import fake
-from nearbench.intervals import quantile_interval, share_interval, student_t, time_interval
+from nearbench.base.intervals import quantile_interval, share_interval, student_t, time_interval
+from nearbench.base.threads import available_cores
 from nearbench.measure import timing
-from nearbench.parallel import available_cores
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="other systems have only an approximate method")
 

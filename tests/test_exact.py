@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import nearbench
-from nearbench.exact import search
-from nearbench.protocol import METRICS
+from nearbench.index.protocol import METRICS
+from nearbench.kernels import exact as search
 from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 # rows, columns, queries, k

@@ -2,7 +2,7 @@ import annoy
 import numpy as np
 
 from nearbench import Count, Ids, Settings, Vectors
-from nearbench.parallel import in_parallel, split
+from nearbench.base.threads import in_parallel, split
 
 METRICS = {"euclidean": "euclidean", "manhattan": "manhattan", "cosine": "angular", "inner_product": "dot"}
 

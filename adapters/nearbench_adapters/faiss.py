@@ -3,7 +3,7 @@ import re
 import faiss
 
 from nearbench import Count, Ids, Settings, Unsupported, Vectors
-from nearbench.arrays import far_from_zero, unit_rows
+from nearbench.base.arrays import far_from_zero, unit_rows
 
 METRICS = {
     "euclidean": faiss.METRIC_L2,

@@ -1,5 +1,5 @@
 from nearbench import Ids, Settings, Vectors
-from nearbench.exact.search import ExactScan
+from nearbench.kernels.exact import ExactScan
 
 
 class Linear:

@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearbench.conformance import CHECKS as CHECKS
-    from nearbench.conformance import check as check
     from nearbench.data.load import load_dataset as load_dataset
-    from nearbench.exact.search import exact_neighbors as exact_neighbors
-    from nearbench.facade import create as create
+    from nearbench.index.conformance import CHECKS as CHECKS
+    from nearbench.index.conformance import check as check
+    from nearbench.index.facade import create as create
+    from nearbench.index.protocol import Count as Count
+    from nearbench.index.protocol import Ids as Ids
+    from nearbench.index.protocol import Index as Index
+    from nearbench.index.protocol import Settings as Settings
+    from nearbench.index.protocol import Unsupported as Unsupported
+    from nearbench.index.protocol import Vectors as Vectors
+    from nearbench.kernels.exact import exact_neighbors as exact_neighbors
     from nearbench.knn.estimators import KNNClassifier as KNNClassifier
     from nearbench.knn.estimators import KNNRegressor as KNNRegressor
     from nearbench.knn.study import knn_study as knn_study
-    from nearbench.protocol import Count as Count
-    from nearbench.protocol import Ids as Ids
-    from nearbench.protocol import Index as Index
-    from nearbench.protocol import Settings as Settings
-    from nearbench.protocol import Unsupported as Unsupported
-    from nearbench.protocol import Vectors as Vectors
     from nearbench.regressions import diff as diff
     from nearbench.report.comparison import write_report as write_report
     from nearbench.runner import run as run
@@ -29,20 +29,20 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `--help` and a worker pay only for what they call.
 _HOMES = {
-    "CHECKS": "conformance",
-    "check": "conformance",
+    "CHECKS": "index.conformance",
+    "check": "index.conformance",
     "load_dataset": "data.load",
-    "exact_neighbors": "exact.search",
-    "create": "facade",
+    "exact_neighbors": "kernels.exact",
+    "create": "index.facade",
     "KNNClassifier": "knn.estimators",
     "KNNRegressor": "knn.estimators",
     "knn_study": "knn.study",
-    "Count": "protocol",
-    "Ids": "protocol",
-    "Index": "protocol",
-    "Settings": "protocol",
-    "Unsupported": "protocol",
-    "Vectors": "protocol",
+    "Count": "index.protocol",
+    "Ids": "index.protocol",
+    "Index": "index.protocol",
+    "Settings": "index.protocol",
+    "Unsupported": "index.protocol",
+    "Vectors": "index.protocol",
     "diff": "regressions",
     "write_report": "report.comparison",
     "run": "runner",

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nearbench.atomic import write_whole
-from nearbench.cache import cache_folder
+from nearbench.base.atomic import write_whole
+from nearbench.base.cache import cache_folder
+from nearbench.base.record import digest
+from nearbench.base.threads import available_cores, in_parallel
+from nearbench.index.protocol import Settings
+from nearbench.index.registry import anchored, installed
 from nearbench.measure.machine import fingerprint, still_current
 from nearbench.measure.process import Worker, WorkerError
-from nearbench.parallel import available_cores, in_parallel
-from nearbench.protocol import Settings
-from nearbench.record import digest
-from nearbench.registry import anchored, installed
 
 _IMPORT_S = 60
 _CHECK_S = 120
@@ -71,7 +71,7 @@ def describe(values: dict[str, list[Settings]], shapes: Sequence[Sequence[Any]] 
 
 def run_checks(index: str, params: Settings) -> Iterator[tuple[str, str | None]]:
     """Each promise with its failure, if any. A crash or a hang fails that promise alone."""
-    from nearbench.conformance import CHECKS
+    from nearbench.index.conformance import CHECKS
 
     name = anchored(index, Path())
     description = describe({name: [params]})[name]

@@ -56,7 +56,7 @@ def _params(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def _wrote(files: list[Path]) -> None:
-    from nearbench.progress import say
+    from nearbench.base.progress import say
 
     say(f"wrote {', '.join(map(str, files))}")
 
@@ -231,7 +231,7 @@ def main() -> None:
     except (ValueError, OSError, RuntimeError) as error:
         if os.environ.get("NEARBENCH_TRACEBACK"):
             raise
-        from nearbench.progress import say
+        from nearbench.base.progress import say
 
         kept = "; finished points are kept, and the same command does the rest" * isinstance(error, OSError)
         say(f"nearbench: {error}{kept}")

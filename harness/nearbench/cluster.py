@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from nearbench import __version__
-from nearbench.cache import cache_folder
+from nearbench.base.cache import cache_folder
+from nearbench.base.progress import Progress, say
+from nearbench.base.record import Record, digest
 from nearbench.executor import step_name
+from nearbench.index.registry import adapter_file
 from nearbench.measure.job import Job, Search, run_job
 from nearbench.measure.machine import still_current, this_machine
 from nearbench.plan import Point
-from nearbench.progress import Progress, say
-from nearbench.record import Record, digest
-from nearbench.registry import adapter_file
 
 _CONNECT_S = 5
 _WAIT_FOR_WORKERS_S = 600

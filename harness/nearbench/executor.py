@@ -4,11 +4,11 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any, Protocol
 
+from nearbench.base.progress import Progress
+from nearbench.base.record import Record
 from nearbench.measure.job import run_job
 from nearbench.measure.machine import still_current, this_machine
 from nearbench.plan import Point
-from nearbench.progress import Progress
-from nearbench.record import Record
 from nearbench.report.verdict import point_name
 
 

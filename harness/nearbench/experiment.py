@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.dataset import Dataset
 from nearbench.data.formats import naming
 from nearbench.data.load import is_file, is_label_file, is_named, load_dataset, name_of
 from nearbench.data.scaling import Scaling
-from nearbench.protocol import Count, Metric, Settings
-from nearbench.registry import anchored
+from nearbench.index.protocol import Count, Metric, Settings
+from nearbench.index.registry import anchored
 from nearbench.store import STORE
-from nearbench.text import parse_bytes, parse_seconds
 
 
 def as_list(value: Any) -> list[Any]:

@@ -4,11 +4,11 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
+from nearbench.base.progress import say
+from nearbench.base.record import Record
 from nearbench.measure.machine import machine_lock, this_machine
 from nearbench.plan import Plan, Point
 from nearbench.problem import Problem
-from nearbench.progress import say
-from nearbench.record import Record
 from nearbench.store import Store
 from nearbench.truth import add_distances, compute_truth, disagreement
 

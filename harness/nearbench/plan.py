@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from nearbench.arrays import check_k
+from nearbench.base.arrays import check_k
+from nearbench.base.progress import say
+from nearbench.base.record import digest
+from nearbench.base.threads import available_cores
 from nearbench.catalog import Description, describe
 from nearbench.experiment import DatasetSpec, Experiment, IndexSpec
-from nearbench.facade import check_supported
+from nearbench.index.facade import check_supported
+from nearbench.index.pca import check_components
+from nearbench.index.protocol import Settings, Unsupported
+from nearbench.index.registry import installed
 from nearbench.measure.job import Job, Search
-from nearbench.parallel import available_cores
-from nearbench.pca import check_components
 from nearbench.problem import Problem, Source
-from nearbench.progress import say
-from nearbench.protocol import Settings, Unsupported
-from nearbench.record import digest
-from nearbench.registry import installed
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10

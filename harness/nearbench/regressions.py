@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from nearbench.intervals import Interval, student_t
-from nearbench.progress import say
+from nearbench.base.intervals import Interval, student_t
+from nearbench.base.progress import say
 from nearbench.report.verdict import Row, point_name
 from nearbench.scores import IDENTITY, score_run
 

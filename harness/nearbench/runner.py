@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from nearbench.base.progress import Progress, say
+from nearbench.base.record import digest
 from nearbench.executor import Executor, LocalExecutor
 from nearbench.experiment import load_experiment
 from nearbench.journal import Journal
 from nearbench.plan import Plan, Point, make_plan
-from nearbench.progress import Progress, say
-from nearbench.record import digest
 from nearbench.report.comparison import comparison_html
 from nearbench.scores import COLUMNS, ScoredRun, score_run, to_csv
 from nearbench.store import Store

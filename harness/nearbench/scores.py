@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearbench.intervals import Interval, quantile_interval, share_interval, time_interval
-from nearbench.protocol import Array
-from nearbench.record import Record
+from nearbench.base.intervals import Interval, quantile_interval, share_interval, time_interval
+from nearbench.base.record import Record
+from nearbench.base.text import spreadsheet_text
+from nearbench.index.protocol import Array
 from nearbench.store import Store
-from nearbench.text import spreadsheet_text
 from nearbench.truth import as_near_as
 from nearbench.voting import counted, neighbor_weights, predict, regression_errors
 

@@ -19,9 +19,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nearbench.atomic import PARTIAL, write_whole
-from nearbench.progress import say
-from nearbench.record import Record, digest
+from nearbench.base.atomic import PARTIAL, write_whole
+from nearbench.base.progress import say
+from nearbench.base.record import Record, digest
 
 FORMAT_VERSION = 1
 STORE = "nearbench-store"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.arrays import check_k, row_blocks
-from nearbench.atomic import replacing
-from nearbench.parallel import available_cores, split
+from nearbench.base.arrays import check_k, row_blocks
+from nearbench.base.atomic import replacing
+from nearbench.base.progress import say
+from nearbench.base.record import Record
+from nearbench.base.threads import available_cores, split
+from nearbench.index.protocol import Array
 from nearbench.problem import Problem
-from nearbench.progress import say
-from nearbench.protocol import Array
-from nearbench.record import Record
 
 TIE_TOLERANCE = 1e-5
 _SPOT_CHECKS = 3
@@ -43,7 +43,7 @@ def plain_distances(vectors: Array, queries: Array, metric: str) -> Array:
 
 def checked_neighbors(vectors: Array, queries: Array, k: int, metric: str, threads: int) -> tuple[Array, Array]:
     """The exact scan's answer. It also serves as an index, so NumPy grades it on a few queries."""
-    from nearbench.exact.search import ExactScan
+    from nearbench.kernels.exact import ExactScan
 
     ids, distances = ExactScan(vectors, metric, threads, keep=False).search(queries, k)
     for number, plain in enumerate(plain_distances(vectors, queries[:_SPOT_CHECKS], metric)):
@@ -56,8 +56,8 @@ def checked_neighbors(vectors: Array, queries: Array, k: int, metric: str, threa
 
 def true_distances(problem: Problem, ids: Array, first_query: int = 0) -> Array:
     """The float64 distance from each query, in order from `first_query`, to each of its `ids`."""
-    from nearbench.exact.distance import stored_type
-    from nearbench.exact.search import Rescorer
+    from nearbench.kernels.distance import stored_type
+    from nearbench.kernels.exact import Rescorer
 
     vectors, queries = problem.arrays[0], problem.arrays[1][first_query : first_query + len(ids)]
     if vectors.flags.c_contiguous and vectors.flags.aligned and stored_type(vectors) == vectors.dtype:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 WEIGHTS = ("uniform", "distance")
 NO_VOTE = -1

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nearbench import Count, Ids, Settings, Vectors
-from nearbench.parallel import in_parallel, split
-from nearbench.protocol import METRICS
+from nearbench.base.threads import in_parallel, split
+from nearbench.index.protocol import METRICS
 from nearbench_adapters.kdtree.build import build_tree
 from nearbench_adapters.kdtree.search import find_homes, new_scratch, search_tree
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.arrays import aligned_zeros
-from nearbench.exact.compile import inlined, kernel
-from nearbench.parallel import in_parallel, split
-from nearbench.protocol import Array, Unsupported, Vectors
+from nearbench.base.arrays import aligned_zeros
+from nearbench.base.threads import in_parallel, split
+from nearbench.index.protocol import Array, Unsupported, Vectors
+from nearbench.kernels.compile import inlined, kernel
 
 # `child` is the left child, and the right one follows it. A leaf's is 0.
 # `start` and `stop` count rows while the tree grows, and a finished leaf's blocks.

@@ -13,11 +13,11 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from nearbench.arrays import aligned_zeros
-from nearbench.exact.compile import call, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
-from nearbench.exact.distance import CHEBYSHEV, EUCLIDEAN
-from nearbench.exact.heap import heap_width, offer, sort_heap
-from nearbench.protocol import METRICS, Array, Vectors
+from nearbench.base.arrays import aligned_zeros
+from nearbench.index.protocol import METRICS, Array, Vectors
+from nearbench.kernels.compile import call, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
+from nearbench.kernels.distance import CHEBYSHEV, EUCLIDEAN
+from nearbench.kernels.heap import heap_width, offer, sort_heap
 from nearbench_adapters.kdtree.build import LANES, Tree
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearbench.data.dataset import Dataset, Request, listed
 from nearbench.data.files import check_fits_memory, check_length, is_gzipped, mapped, open_bytes
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}

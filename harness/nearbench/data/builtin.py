@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nearbench.arrays import row_blocks
-from nearbench.atomic import replacing
-from nearbench.cache import cache_folder
+from nearbench.base.arrays import row_blocks
+from nearbench.base.atomic import replacing
+from nearbench.base.cache import cache_folder
 from nearbench.data.binary import from_arrays, read_mnist_folder
 from nearbench.data.dataset import Dataset
 from nearbench.data.files import check_fits_memory

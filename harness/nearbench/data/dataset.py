@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 
 @dataclass

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nearbench.cache import cache_folder
+from nearbench.base.cache import cache_folder
 from nearbench.data.binary import MNIST_FILES
 
 _FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -36,8 +36,8 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
     import requests
 
     from nearbench import __version__
+    from nearbench.base.progress import Progress
     from nearbench.data.hdf5 import read_hdf5
-    from nearbench.progress import Progress
 
     url = f"{os.environ.get('NEARBENCH_MIRROR', site).rstrip('/')}/{path.name}"
 

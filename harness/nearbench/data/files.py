@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import psutil
 
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 
 def is_gzipped(path: Path) -> bool:

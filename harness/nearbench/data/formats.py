@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nearbench.data import binary
 from nearbench.data.dataset import Dataset, Request
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.arrays import first_unusable
+from nearbench.base.arrays import first_unusable
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.table import Table, as_dataset, choose_layout, column_of, extract_labels, read_table
 

@@ -6,10 +6,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nearbench.arrays import row_blocks
+from nearbench.base.arrays import row_blocks
 from nearbench.data.dataset import Dataset, listed
 from nearbench.data.files import check_fits_memory
-from nearbench.protocol import METRICS, Array
+from nearbench.index.protocol import METRICS, Array
 
 # Between bit vectors, manhattan distance is the Hamming count.
 _THEIR_METRICS = {

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.arrays import as_matrix, check_count
+from nearbench.base.arrays import as_matrix, check_count
 from nearbench.data.builtin import BUILT_IN, is_built_in, load_built_in
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.download import DOWNLOADS, fetch
 from nearbench.data.formats import read_array, read_path, stem_and_suffix
 from nearbench.data.split import default_holdout, hold_out, take_rows
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 _NAMES = re.sub("uniform|clustered", r"\g<0>:ROWSxDIMENSIONS", ", ".join([*BUILT_IN, *DOWNLOADS]))
 

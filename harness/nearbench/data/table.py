@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearbench.arrays import first_unusable
+from nearbench.base.arrays import first_unusable
 from nearbench.data import cells
 from nearbench.data.cells import BadCell, first_true
 from nearbench.data.dataset import Dataset, Request, listed
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 NO_HEADER = "no header"
 LABEL_NAMES = ("label", "labels", "class", "target")

@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from nearbench.data.dataset import Dataset
 from nearbench.data.files import check_fits_memory, open_bytes
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
 
 _VALUE = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|[-+]?inf)")
 

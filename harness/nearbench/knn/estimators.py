@@ -7,10 +7,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbench.arrays import as_matrix, check_count, check_metric
+from nearbench.base.arrays import as_matrix, check_count, check_metric
+from nearbench.base.threads import available_cores
+from nearbench.index.protocol import Array, Settings
 from nearbench.knn.neighbors import Neighbors
-from nearbench.parallel import available_cores
-from nearbench.protocol import Array, Settings
 from nearbench.voting import NO_VOTE, check_weights, neighbor_weights, predict, tallies
 
 

@@ -1,9 +1,9 @@
 """Neighbours with their true distances, from any index."""
 
-from nearbench.arrays import check_k
-from nearbench.exact.search import ExactScan, Rescorer
-from nearbench.facade import CheckedIndex
-from nearbench.protocol import Array, Settings
+from nearbench.base.arrays import check_k
+from nearbench.index.facade import CheckedIndex
+from nearbench.index.protocol import Array, Settings
+from nearbench.kernels.exact import ExactScan, Rescorer
 
 
 class Neighbors:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearbench.intervals import share_interval
-from nearbench.protocol import Array
-from nearbench.record import Record
+from nearbench.base.intervals import share_interval
+from nearbench.base.record import Record
+from nearbench.base.text import figure, printable, share
+from nearbench.index.protocol import Array
 from nearbench.report.charts import PALETTE, Spec, chart, number_axis
 from nearbench.report.document import Block, Charts, Heading, Picture, Table, Text
 from nearbench.report.verdict import point_name
-from nearbench.text import figure, printable, share
 
 _MOST_CLASSES_DRAWN = 30
 

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearbench.base.intervals import student_t
+from nearbench.base.progress import Progress, say
+from nearbench.base.record import Record
+from nearbench.base.threads import available_cores
 from nearbench.data.dataset import Dataset, encode_labels, listed
 from nearbench.data.scaling import SCALINGS, scaled
 from nearbench.data.split import stratified_order
 from nearbench.experiment import Experiment, StudySpec, load_experiment
-from nearbench.facade import CheckedIndex, searched_metric
-from nearbench.intervals import student_t
+from nearbench.index.facade import CheckedIndex, searched_metric
+from nearbench.index.pca import check_components
+from nearbench.index.protocol import Array, Settings
 from nearbench.knn.neighbors import Neighbors
 from nearbench.knn.report import study_blocks
-from nearbench.parallel import available_cores
-from nearbench.pca import check_components
-from nearbench.progress import Progress, say
-from nearbench.protocol import Array, Settings
-from nearbench.record import Record
 from nearbench.report.document import to_html
 from nearbench.scores import to_csv
 from nearbench.store import Store

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
+from nearbench.base.record import Record
+from nearbench.index.protocol import Settings
 from nearbench.measure.machine import fingerprint, machine_lock, this_machine
 from nearbench.measure.process import Worker, WorkerError
-from nearbench.protocol import Settings
-from nearbench.record import Record
 
 _START_UP_S = 60
 

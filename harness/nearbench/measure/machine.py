@@ -15,9 +15,9 @@ from typing import Any
 
 import psutil
 
-from nearbench.cache import cache_folder
-from nearbench.parallel import available_cores
-from nearbench.record import digest
+from nearbench.base.cache import cache_folder
+from nearbench.base.record import digest
+from nearbench.base.threads import available_cores
 
 # Variables that change which code a library runs, or which server it talks to.
 _SETTINGS = re.compile(
@@ -44,7 +44,7 @@ def machine_lock() -> Iterator[None]:
     """One timed job at a time, among all of this user's runs and Dask workers on the machine."""
     from filelock import FileLock, Timeout
 
-    from nearbench.progress import say
+    from nearbench.base.progress import say
 
     lock = FileLock(cache_folder("locks") / f"{digest(platform.node())}.lock")
     try:

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import psutil
 
-from nearbench.cache import COMPILING
-from nearbench.progress import say
-from nearbench.record import Record
-from nearbench.text import size
+from nearbench.base.cache import COMPILING
+from nearbench.base.progress import say
+from nearbench.base.record import Record
+from nearbench.base.text import size
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS",

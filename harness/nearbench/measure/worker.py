@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.arrays import read_only, spaced_sample
-from nearbench.facade import CheckedIndex
+from nearbench.base.arrays import read_only, spaced_sample
+from nearbench.base.record import Record
+from nearbench.index.facade import CheckedIndex
+from nearbench.index.protocol import Settings, Unsupported, Vectors
+from nearbench.index.registry import UnknownIndex, load_adapter, signature_of
 from nearbench.measure.machine import CpuMeter, loaded_code
 from nearbench.measure.memory import start_meter
 from nearbench.measure.timing import Stopwatch
-from nearbench.protocol import Settings, Unsupported, Vectors
-from nearbench.record import Record
-from nearbench.registry import UnknownIndex, load_adapter, signature_of
 
 _WARM_UP_ROWS = 300
 
@@ -59,7 +59,7 @@ class Bench:
         )
 
     def check(self, name: str, promise: str, params: Settings) -> Record:
-        from nearbench.conformance import check
+        from nearbench.index.conformance import check
 
         check(name, promise, **params)
         return Record({})

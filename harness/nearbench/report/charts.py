@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from nearbench.registry import installed
+from nearbench.base.text import figure, printable, share, size
+from nearbench.index.registry import installed
 from nearbench.report.document import Charts
 from nearbench.report.verdict import Group, Row
 from nearbench.scores import LATENCY_QUANTILES
-from nearbench.text import figure, printable, share, size
 
 Spec: TypeAlias = dict[str, Any]
 # From Okabe and Ito's and Paul Tol's schemes for colour-blind readers.

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from nearbench.base.text import figure, printable, share, size
 from nearbench.report.charts import comparison_charts, series_styles
 from nearbench.report.document import (
     Block,
@@ -22,7 +23,6 @@ from nearbench.report.document import (
 from nearbench.report.verdict import AIMS, LEVELS, Group, Row, cost, groups_of, level_name, speed
 from nearbench.scores import COLUMNS, ScoredRun, score_run, to_csv
 from nearbench.store import Store
-from nearbench.text import figure, printable, share, size
 
 _QUALITY_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE"}
 

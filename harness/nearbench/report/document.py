@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import jinja2
 
-from nearbench.atomic import write_whole
-from nearbench.cache import cache_folder
-from nearbench.text import markdown_text, printable
+from nearbench.base.atomic import write_whole
+from nearbench.base.cache import cache_folder
+from nearbench.base.text import markdown_text, printable
 
 _MARK = "<!-- Written by nearbench -->"
 

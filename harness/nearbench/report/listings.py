@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nearbench.record import Record
+from nearbench.base.record import Record
+from nearbench.base.text import figure, share
 from nearbench.report.terminal import show, show_table
-from nearbench.text import figure, share
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,7 +15,7 @@ def show_catalog() -> None:
     from nearbench.data.builtin import BUILT_IN
     from nearbench.data.download import DOWNLOADS
     from nearbench.data.formats import SUFFIXES
-    from nearbench.registry import installed
+    from nearbench.index.registry import installed
 
     show("Datasets", bold=True)
     show_table(["name", "contents"], BUILT_IN.items(), text_columns=2)

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nearbench.text import printable
+from nearbench.base.text import printable
 
 
 def _console() -> Console:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from nearbench.base.text import figure
 from nearbench.scores import IDENTITY, ScoredRun
-from nearbench.text import figure
 
 Row: TypeAlias = dict[str, Any]
 LEVELS = (0.9, 0.95, 0.99, 1.0)

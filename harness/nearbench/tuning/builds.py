@@ -6,13 +6,13 @@ from typing import IO
 
 import numpy as np
 
+from nearbench.base.record import Record
 from nearbench.data.dataset import Dataset
+from nearbench.index.protocol import Settings
 from nearbench.journal import Journal
 from nearbench.measure.job import Search, run_job
 from nearbench.plan import Plan, Point, make_point
 from nearbench.problem import Problem, Source
-from nearbench.protocol import Settings
-from nearbench.record import Record
 from nearbench.report.verdict import Row, point_name
 from nearbench.scores import score
 from nearbench.truth import add_distances

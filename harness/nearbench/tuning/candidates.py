@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Any
 
+from nearbench.base.record import digest
 from nearbench.catalog import Description, describe
 from nearbench.experiment import IndexSpec
-from nearbench.facade import searched_metric
+from nearbench.index.facade import searched_metric
+from nearbench.index.protocol import Settings
 from nearbench.plan import Plan
 from nearbench.problem import Problem
-from nearbench.protocol import Settings
-from nearbench.record import digest
 from nearbench.report.verdict import point_name
 
 

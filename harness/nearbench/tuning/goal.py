@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from nearbench.base.text import figure, size
 from nearbench.report.verdict import Row, cost
-from nearbench.text import figure, size
 
 OBJECTIVES = ("throughput", "latency", "memory")
 

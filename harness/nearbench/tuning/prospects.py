@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from nearbench.protocol import Settings
+from nearbench.index.protocol import Settings
 from nearbench.report.verdict import Row
 from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.goal import Goal

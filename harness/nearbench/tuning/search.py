@@ -12,11 +12,11 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
+from nearbench.base.progress import Progress, say
+from nearbench.base.text import share, size
 from nearbench.journal import Journal
 from nearbench.plan import Plan
-from nearbench.progress import Progress, say
 from nearbench.report.verdict import Row, speed
-from nearbench.text import share, size
 from nearbench.truth import compute_truth
 from nearbench.tuning.agenda import Agenda
 from nearbench.tuning.builds import Build, Ground, sample_of

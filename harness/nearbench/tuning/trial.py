@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from nearbench.protocol import Settings
+from nearbench.index.protocol import Settings
 from nearbench.report.verdict import Row
 from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.goal import Goal

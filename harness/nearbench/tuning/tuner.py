@@ -8,17 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from nearbench.base.progress import Countdown, say
+from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.load import is_file, is_named
 from nearbench.experiment import Experiment, IndexSpec, load_experiment
+from nearbench.index.protocol import Settings
 from nearbench.journal import Journal
 from nearbench.plan import Plan, make_plan
-from nearbench.progress import Countdown, say
-from nearbench.protocol import Settings
 from nearbench.report.verdict import Row
 from nearbench.runner import OUTPUTS, publish_results
 from nearbench.scores import COLUMNS
 from nearbench.store import Store
-from nearbench.text import parse_bytes, parse_seconds
 from nearbench.tuning.goal import Goal
 from nearbench.tuning.search import NOT_REACHED, Tuner, outline
 

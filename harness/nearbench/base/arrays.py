@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.protocol import METRICS, Array, Vectors
+from nearbench.index.protocol import METRICS, Array, Vectors
 
 # Squares and their sums must stay finite in float64.
 LARGEST_VALUE = 1e150

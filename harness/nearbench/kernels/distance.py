@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.arrays import read_only, row_blocks
-from nearbench.exact.compile import add, helper, inlined, kernel, larger, prefetch
-from nearbench.exact.heap import offer, sort_heap
-from nearbench.protocol import METRICS, Array
+from nearbench.base.arrays import read_only, row_blocks
+from nearbench.index.protocol import METRICS, Array
+from nearbench.kernels.compile import add, helper, inlined, kernel, larger, prefetch
+from nearbench.kernels.heap import offer, sort_heap
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, COSINE, INNER_PRODUCT = range(len(METRICS))
 _STORED_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))

@@ -8,7 +8,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from nearbench.text import printable
+from nearbench.base.text import printable
 
 
 def say(message: str) -> None:

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge
 
-from nearbench.protocol import METRICS, Settings, Unsupported
+from nearbench.index.protocol import METRICS, Settings, Unsupported
 
 RESERVED = ("name", "datasets", "pca", "rerank")
 _SIZE_OR_OFF = Annotated[int, Ge(0)] | None

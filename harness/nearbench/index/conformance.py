@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nearbench.arrays import read_only
-from nearbench.facade import CheckedIndex
-from nearbench.protocol import METRICS, Array, Settings, Unsupported
+from nearbench.base.arrays import read_only
+from nearbench.index.facade import CheckedIndex
+from nearbench.index.protocol import METRICS, Array, Settings, Unsupported
 from nearbench.truth import plain_distances
 from nearbench.voting import counted
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.arrays import aligned_zeros
-from nearbench.exact.compile import kernel
-from nearbench.exact.distance import CHEBYSHEV, MANHATTAN, Rows, as_rows, load_row, row_count
-from nearbench.exact.quantize import Grid, round_row, row_gates
-from nearbench.exact.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS
-from nearbench.parallel import in_parallel, split
-from nearbench.protocol import Array
+from nearbench.base.arrays import aligned_zeros
+from nearbench.base.threads import in_parallel, split
+from nearbench.index.protocol import Array
+from nearbench.kernels.compile import kernel
+from nearbench.kernels.distance import CHEBYSHEV, MANHATTAN, Rows, as_rows, load_row, row_count
+from nearbench.kernels.quantize import Grid, round_row, row_gates
+from nearbench.kernels.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS
 
 
 class Packing(IntEnum):

@@ -13,8 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from nearbench.exact.compile import inlined, kernel, splat
-from nearbench.protocol import Array
+from nearbench.index.protocol import Array
+from nearbench.kernels.compile import inlined, kernel, splat
 
 _GROUP = 8
 # Shifting and sifting measured level at about this width.

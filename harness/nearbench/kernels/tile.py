@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic
 
-from nearbench.exact.compile import call, fold_gap, splat, vector_name
+from nearbench.kernels.compile import call, fold_gap, splat, vector_name
 
 _configured = numba.config.CPU_FEATURES
 _FEATURES = (codegen.get_host_cpu_features() if _configured is None else _configured).split(",")

@@ -10,9 +10,10 @@ A query whose bounds prune too little gives up, and its caller sends it through 
 
 import numpy as np
 
-from nearbench.exact.candidates import Scratch, offer_chosen, settle, settle_all
-from nearbench.exact.compile import helper, inlined, kernel, lowest_bit
-from nearbench.exact.distance import (
+from nearbench.index.protocol import Array
+from nearbench.kernels.candidates import Scratch, offer_chosen, settle, settle_all
+from nearbench.kernels.compile import helper, inlined, kernel, lowest_bit
+from nearbench.kernels.distance import (
     CHEBYSHEV,
     COSINE,
     EUCLIDEAN,
@@ -20,10 +21,10 @@ from nearbench.exact.distance import (
     load_row,
     row_count,
 )
-from nearbench.exact.heap import offer_bound
-from nearbench.exact.panels import Block
-from nearbench.exact.quantize import Grid, aim, bounds, query_terms, round_row
-from nearbench.exact.tile import (
+from nearbench.kernels.heap import offer_bound
+from nearbench.kernels.panels import Block
+from nearbench.kernels.quantize import Grid, aim, bounds, query_terms, round_row
+from nearbench.kernels.tile import (
     CODED_PANEL_ROWS,
     FLOAT_KINDS,
     FLOAT_PANEL_ROWS,
@@ -31,7 +32,6 @@ from nearbench.exact.tile import (
     TILE_QUERIES,
     tile,
 )
-from nearbench.protocol import Array
 
 # Panels that all the queries of a chunk visit before the next: a quarter to a half of an L2 cache.
 _STRETCH_BYTES = 256 * 1024

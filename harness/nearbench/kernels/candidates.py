@@ -4,21 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.arrays import aligned_zeros
-from nearbench.exact.compile import helper, inlined
-from nearbench.exact.distance import (
+from nearbench.base.arrays import aligned_zeros
+from nearbench.index.protocol import Array
+from nearbench.kernels.compile import helper, inlined
+from nearbench.kernels.distance import (
     Rows,
     load_row,
     measure,
     row_count,
 )
-from nearbench.exact.heap import heap_width, offer
-from nearbench.exact.panels import Block, Packing, words_in_row
-from nearbench.exact.tile import (
+from nearbench.kernels.heap import heap_width, offer
+from nearbench.kernels.panels import Block, Packing, words_in_row
+from nearbench.kernels.tile import (
     FLOAT_PANEL_ROWS,
     TILE_QUERIES,
 )
-from nearbench.protocol import Array
 
 # One thread's fair share of an L3 cache.
 _SHARED_BYTES = 4 << 20

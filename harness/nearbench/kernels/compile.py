@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, event, types
 from numba.extending import intrinsic
 
-from nearbench.cache import COMPILING, cache_folder
+from nearbench.base.cache import COMPILING, cache_folder
 
 # numba notices edits only in a kernel's own file, so the folder is named after all the shared ones.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.arrays import row_blocks
-from nearbench.protocol import Array
+from nearbench.base.arrays import row_blocks
+from nearbench.index.protocol import Array
 
 
 @dataclass

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.arrays import as_matrix, check_count, check_k, check_metric
-from nearbench.exact.candidates import capacity, new_scratch
-from nearbench.exact.distance import as_rows, compact, measure_candidates, stored_type
-from nearbench.exact.heap import empty_heaps, merge_and_sort
-from nearbench.exact.panels import Block, Packing, pack, packed_row_bytes
-from nearbench.exact.quantize import MOST_CODED_COLUMNS, fit_grid
-from nearbench.exact.scan import scan
-from nearbench.exact.tile import TILE_QUERIES
-from nearbench.parallel import available_cores, in_parallel, split
-from nearbench.protocol import METRICS, Array
+from nearbench.base.arrays import as_matrix, check_count, check_k, check_metric
+from nearbench.base.threads import available_cores, in_parallel, split
+from nearbench.index.protocol import METRICS, Array
+from nearbench.kernels.candidates import capacity, new_scratch
+from nearbench.kernels.distance import as_rows, compact, measure_candidates, stored_type
+from nearbench.kernels.heap import empty_heaps, merge_and_sort
+from nearbench.kernels.panels import Block, Packing, pack, packed_row_bytes
+from nearbench.kernels.quantize import MOST_CODED_COLUMNS, fit_grid
+from nearbench.kernels.scan import scan
+from nearbench.kernels.tile import TILE_QUERIES
 
 _BLOCK_BYTES = 32 << 20
 # Packing costs about as much as this many plain passes over the rows.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nearbench.arrays import read_only, row_blocks, spaced_sample, unit_rows
-from nearbench.parallel import in_parallel, split
-from nearbench.protocol import Array, Unsupported, Vectors
+from nearbench.base.arrays import read_only, row_blocks, spaced_sample, unit_rows
+from nearbench.base.threads import in_parallel, split
+from nearbench.index.protocol import Array, Unsupported, Vectors
 
 
 def check_components(components: int, rows: int, columns: int) -> None:

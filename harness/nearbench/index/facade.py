@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nearbench.arrays import as_float32, as_matrix, check_count, check_ids, check_k, check_metric, shift_for
-from nearbench.parallel import available_cores
-from nearbench.pca import Projection
-from nearbench.protocol import Array, Settings, Unsupported, Vectors
-from nearbench.registry import load_adapter, signature_of
+from nearbench.base.arrays import as_float32, as_matrix, check_count, check_ids, check_k, check_metric, shift_for
+from nearbench.base.threads import available_cores
+from nearbench.index.pca import Projection
+from nearbench.index.protocol import Array, Settings, Unsupported, Vectors
+from nearbench.index.registry import load_adapter, signature_of
 
 if TYPE_CHECKING:
-    from nearbench.exact.search import Rescorer
+    from nearbench.kernels.exact import Rescorer
 
 
 def searched_metric(metric: str, pca: int | None) -> str:
@@ -54,7 +54,7 @@ class CheckedIndex:
         self._project = Projection(vectors, self._pca, metric, threads) if self._pca else None
         self._rescorer: Rescorer | None = None
         if self._rerank:
-            from nearbench.exact import search
+            from nearbench.kernels import exact as search
 
             self._rescorer = search.Rescorer(vectors, metric, threads, shrink=True)
         reduced = self._project(vectors) if self._project else vectors

@@ -1,0 +1,1 @@
+"""The Index protocol, and all that stands between a caller and an adapter."""
