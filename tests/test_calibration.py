@@ -10,7 +10,7 @@ import nearbench
 from conftest import fake
 from nearbench.base.intervals import quantile_interval, share_interval, student_t, time_interval
 from nearbench.base.threads import available_cores
-from nearbench.measure import timing
+from nearbench.worker import timing
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="other systems have only an approximate method")
 
@@ -36,7 +36,7 @@ def test_memory_is_within_five_percent_whatever_ran_before(experiment):
 def test_the_portable_memory_meter():
     # In a fresh process, as in a run: this meter cannot see freed heap being used again.
     code = (
-        "import time, numpy as np; from nearbench.measure.memory import SampledMeter; meter = SampledMeter()\n"
+        "import time, numpy as np; from nearbench.worker.memory import SampledMeter; meter = SampledMeter()\n"
         "scratch, kept = np.ones(200_000_000, 'u1'), np.ones(40_000_000, 'u1'); time.sleep(0.2); del scratch\n"
         "print(*meter.stop()[:2])"
     )

@@ -15,7 +15,7 @@ import pytest
 import nearbench
 from conftest import cli
 from nearbench.data import download
-from nearbench.data.binary import MNIST_FILES
+from nearbench.data.readers.binary import MNIST_FILES
 from oracle import assert_nearest
 
 MATRIX = np.random.default_rng(0).integers(0, 100, (40, 6))

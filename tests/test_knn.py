@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import nearbench
 from conftest import cli
 from nearbench.data.split import stratified_order
-from nearbench.voting import NO_VOTE, neighbor_weights, predict
+from nearbench.workloads.voting import NO_VOTE, neighbor_weights, predict
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 5)) * [1, 2, 3, 40, 500]

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from nearbench.report.comparison import write_report as write_report
     from nearbench.runner import run as run
     from nearbench.scores import load_results as load_results
-    from nearbench.truth import write_truth as write_truth
     from nearbench.tuning.tuner import tune as tune
+    from nearbench.workloads.truth import write_truth as write_truth
 
 __version__ = "0.1.0"
 
@@ -47,7 +47,7 @@ _HOMES = {
     "write_report": "report.comparison",
     "run": "runner",
     "load_results": "scores",
-    "write_truth": "truth",
+    "write_truth": "workloads.truth",
     "tune": "tuning.tuner",
 }
 __all__ = list(_HOMES)

@@ -187,7 +187,7 @@ def truth(
     threads: Threads = None, neighbors: Neighbors = None, seed: Seed = None,
 ) -> None:  # fmt: skip
     """Write the data and its 100 exact neighbours in the ann-benchmarks layout."""
-    from nearbench.truth import write_truth
+    from nearbench.workloads.truth import write_truth
 
     options = _options(
         queries=queries, label=label, columns=columns, metric=metric, scaling=scaling, k=k, threads=threads,

@@ -11,8 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.dataset import Dataset
-from nearbench.data.formats import naming
 from nearbench.data.load import is_file, is_label_file, is_named, load_dataset, name_of
+from nearbench.data.readers.formats import naming
 from nearbench.data.scaling import Scaling
 from nearbench.index.protocol import Count, Metric, Settings
 from nearbench.index.registry import anchored

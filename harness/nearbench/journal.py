@@ -6,11 +6,11 @@ from typing import Any
 
 from nearbench.base.progress import say
 from nearbench.base.record import Record
+from nearbench.data.problem import Problem
 from nearbench.measure.machine import machine_lock, this_machine
 from nearbench.plan import Plan, Point
-from nearbench.problem import Problem
 from nearbench.store import Store
-from nearbench.truth import add_distances, compute_truth, disagreement
+from nearbench.workloads.truth import add_distances, compute_truth, disagreement
 
 
 class Journal:

@@ -12,13 +12,13 @@ from nearbench.base.progress import say
 from nearbench.base.record import digest
 from nearbench.base.threads import available_cores
 from nearbench.catalog import Description, describe
+from nearbench.data.problem import Problem, Source
 from nearbench.experiment import DatasetSpec, Experiment, IndexSpec
 from nearbench.index.facade import check_supported
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings, Unsupported
 from nearbench.index.registry import installed
 from nearbench.measure.job import Job, Search
-from nearbench.problem import Problem, Source
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10

@@ -14,8 +14,8 @@ from nearbench.base.record import Record
 from nearbench.base.text import spreadsheet_text
 from nearbench.index.protocol import Array
 from nearbench.store import Store
-from nearbench.truth import as_near_as
-from nearbench.voting import counted, neighbor_weights, predict, regression_errors
+from nearbench.workloads.truth import as_near_as
+from nearbench.workloads.voting import counted, neighbor_weights, predict, regression_errors
 
 IDENTITY = ["dataset", "scaling", "metric", "k", "threads", "index", "params"]
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]

@@ -9,9 +9,9 @@ import numpy as np
 from nearbench.base.arrays import row_blocks
 from nearbench.base.atomic import replacing
 from nearbench.base.cache import cache_folder
-from nearbench.data.binary import from_arrays, read_mnist_folder
 from nearbench.data.dataset import Dataset
-from nearbench.data.files import check_fits_memory
+from nearbench.data.readers.binary import from_arrays, read_mnist_folder
+from nearbench.data.readers.files import check_fits_memory
 from nearbench.data.split import default_holdout
 
 BUILT_IN = {

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nearbench.base.cache import cache_folder
-from nearbench.data.binary import MNIST_FILES
+from nearbench.data.readers.binary import MNIST_FILES
 
 _FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 FASHION_MD5 = (
@@ -37,7 +37,7 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
 
     from nearbench import __version__
     from nearbench.base.progress import Progress
-    from nearbench.data.hdf5 import read_hdf5
+    from nearbench.data.readers.hdf5 import read_hdf5
 
     url = f"{os.environ.get('NEARBENCH_MIRROR', site).rstrip('/')}/{path.name}"
 

@@ -13,7 +13,7 @@ from nearbench.base.arrays import as_matrix, check_count
 from nearbench.data.builtin import BUILT_IN, is_built_in, load_built_in
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.download import DOWNLOADS, fetch
-from nearbench.data.formats import read_array, read_path, stem_and_suffix
+from nearbench.data.readers.formats import read_array, read_path, stem_and_suffix
 from nearbench.data.split import default_holdout, hold_out, take_rows
 from nearbench.index.protocol import Array
 
@@ -49,7 +49,7 @@ def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Data
             raise ValueError(f"{source} is neither a file nor a dataset's name ({_NAMES})")
         return read_path(path, request)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        from nearbench.data.frames import read_frame
+        from nearbench.data.readers.frames import read_frame
 
         return read_frame(source, request)
     if hasattr(source, "toarray"):

@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 from nearbench.base.arrays import read_only
 from nearbench.index.facade import CheckedIndex
 from nearbench.index.protocol import METRICS, Array, Settings, Unsupported
-from nearbench.truth import plain_distances
-from nearbench.voting import counted
+from nearbench.workloads.truth import plain_distances
+from nearbench.workloads.voting import counted
 
 _K = 10
 

@@ -11,7 +11,7 @@ from nearbench.base.arrays import as_matrix, check_count, check_metric
 from nearbench.base.threads import available_cores
 from nearbench.index.protocol import Array, Settings
 from nearbench.knn.neighbors import Neighbors
-from nearbench.voting import NO_VOTE, check_weights, neighbor_weights, predict, tallies
+from nearbench.workloads.voting import NO_VOTE, check_weights, neighbor_weights, predict, tallies
 
 
 class _KNN(BaseEstimator):

@@ -27,7 +27,7 @@ from nearbench.knn.report import study_blocks
 from nearbench.report.document import to_html
 from nearbench.scores import to_csv
 from nearbench.store import Store
-from nearbench.voting import check_weights, neighbor_weights, predict, regression_errors
+from nearbench.workloads.voting import check_weights, neighbor_weights, predict, regression_errors
 
 DEFAULT_KS = (1, 2, 3, 4, 5, 6, 7, 9, 11, 15, 21, 31, 45)
 _DEFAULT_METRICS = ("euclidean", "manhattan", "chebyshev")

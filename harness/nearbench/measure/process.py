@@ -54,7 +54,7 @@ class Worker:
         environment["PYTHONPATH"] = os.pathsep.join(str(path or ".") for path in sys.path)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-uPm", "nearbench.measure.worker", str(theirs.fileno())],
+                [sys.executable, "-uPm", "nearbench.worker.bench", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment,
                 pass_fds=(theirs.fileno(), *descriptors), process_group=self._guard.pid,
             )  # fmt: skip

@@ -14,7 +14,7 @@ def show_catalog() -> None:
     from nearbench.catalog import describe
     from nearbench.data.builtin import BUILT_IN
     from nearbench.data.download import DOWNLOADS
-    from nearbench.data.formats import SUFFIXES
+    from nearbench.data.readers.formats import SUFFIXES
     from nearbench.index.registry import installed
 
     show("Datasets", bold=True)

@@ -8,16 +8,16 @@ import numpy as np
 
 from nearbench.base.record import Record
 from nearbench.data.dataset import Dataset
+from nearbench.data.problem import Problem, Source
 from nearbench.index.protocol import Settings
 from nearbench.journal import Journal
 from nearbench.measure.job import Search, run_job
 from nearbench.plan import Plan, Point, make_point
-from nearbench.problem import Problem, Source
 from nearbench.report.verdict import Row, point_name
 from nearbench.scores import score
-from nearbench.truth import add_distances
 from nearbench.tuning.candidates import Candidate, description_of
 from nearbench.tuning.trial import Abandoned, Declined
+from nearbench.workloads.truth import add_distances
 
 Span = tuple[int, int]
 

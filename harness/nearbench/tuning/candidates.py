@@ -8,11 +8,11 @@ from typing import Any
 
 from nearbench.base.record import digest
 from nearbench.catalog import Description, describe
+from nearbench.data.problem import Problem
 from nearbench.experiment import IndexSpec
 from nearbench.index.facade import searched_metric
 from nearbench.index.protocol import Settings
 from nearbench.plan import Plan
-from nearbench.problem import Problem
 from nearbench.report.verdict import point_name
 
 

@@ -17,7 +17,6 @@ from nearbench.base.text import share, size
 from nearbench.journal import Journal
 from nearbench.plan import Plan
 from nearbench.report.verdict import Row, speed
-from nearbench.truth import compute_truth
 from nearbench.tuning.agenda import Agenda
 from nearbench.tuning.builds import Build, Ground, sample_of
 from nearbench.tuning.candidates import Candidate, description_of, proposed, reduced, refitted, variations, without_pca
@@ -25,6 +24,7 @@ from nearbench.tuning.dimensions import Dimensions
 from nearbench.tuning.goal import Goal
 from nearbench.tuning.prospects import Prospect, behind_pca, from_sample, from_similar
 from nearbench.tuning.trial import CLEARLY, Abandoned, Declined, Found, Trial
+from nearbench.workloads.truth import compute_truth
 
 NOT_REACHED = "not reached within the budget"
 _FEWEST_ROWS_TO_SAMPLE = 20_000

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearbench.base.arrays import first_unusable
-from nearbench.data import cells
-from nearbench.data.cells import BadCell, first_true
 from nearbench.data.dataset import Dataset, Request, listed
+from nearbench.data.readers import cells
+from nearbench.data.readers.cells import BadCell, first_true
 from nearbench.index.protocol import Array
 
 NO_HEADER = "no header"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nearbench.data.dataset import Dataset, Request, listed
-from nearbench.data.files import check_fits_memory, check_length, is_gzipped, mapped, open_bytes
+from nearbench.data.readers.files import check_fits_memory, check_length, is_gzipped, mapped, open_bytes
 from nearbench.index.protocol import Array
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}

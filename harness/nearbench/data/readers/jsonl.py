@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from nearbench.data.dataset import Dataset, Request
-from nearbench.data.files import is_gzipped, open_text
-from nearbench.data.table import Table, column_of, read_table
+from nearbench.data.readers.files import is_gzipped, open_text
+from nearbench.data.readers.table import Table, column_of, read_table
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

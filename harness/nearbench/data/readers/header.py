@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
-from nearbench.data.cells import looks_numeric
 from nearbench.data.dataset import Request
-from nearbench.data.table import LABEL_NAMES, name_key
+from nearbench.data.readers.cells import looks_numeric
+from nearbench.data.readers.table import LABEL_NAMES, name_key
 
 HEAD_ROWS = 60
 

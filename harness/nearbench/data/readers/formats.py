@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nearbench.data import binary
 from nearbench.data.dataset import Dataset, Request
+from nearbench.data.readers import binary
 from nearbench.index.protocol import Array
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data")
@@ -69,7 +69,7 @@ def read_path(path: Path, request: Request) -> Dataset:
 def _read_folder(folder: Path, request: Request) -> Dataset:
     if any(binary.find_mnist_files(folder)):
         return binary.read_mnist_folder(folder)
-    from nearbench.data.parquet import find_shards, read_parquet
+    from nearbench.data.readers.parquet import find_shards, read_parquet
 
     shards, test = find_shards(folder)
     if not shards:
@@ -93,24 +93,24 @@ def _read_file(path: Path, request: Request) -> Dataset:
     if suffix == ".npz":
         return binary.read_npz(path, request)
     if suffix == ".parquet":
-        from nearbench.data.parquet import read_parquet
+        from nearbench.data.readers.parquet import read_parquet
 
         return read_parquet([path], request)
     if suffix in (".hdf5", ".h5"):
-        from nearbench.data.hdf5 import read_hdf5
+        from nearbench.data.readers.hdf5 import read_hdf5
 
         return read_hdf5(path)
     if suffix in (".jsonl", ".ndjson"):
-        from nearbench.data.jsonl import read_jsonl
+        from nearbench.data.readers.jsonl import read_jsonl
 
         return read_jsonl(path, request)
     if suffix in _WORKBOOKS:
-        from nearbench.data.excel import read_excel
+        from nearbench.data.readers.excel import read_excel
 
         return read_excel(path, request)
     if suffix in (".vec", *_DELIMITED):
-        from nearbench.data.delimited import read_delimited
-        from nearbench.data.words import holds_words, read_words
+        from nearbench.data.readers.delimited import read_delimited
+        from nearbench.data.readers.words import holds_words, read_words
 
         words = suffix == ".vec" or (suffix == ".txt" and holds_words(path))
         return read_words(path) if words else read_delimited(path, request)

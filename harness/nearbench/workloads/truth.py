@@ -11,8 +11,8 @@ from nearbench.base.atomic import replacing
 from nearbench.base.progress import say
 from nearbench.base.record import Record
 from nearbench.base.threads import available_cores, split
+from nearbench.data.problem import Problem
 from nearbench.index.protocol import Array
-from nearbench.problem import Problem
 
 TIE_TOLERANCE = 1e-5
 _SPOT_CHECKS = 3
@@ -106,7 +106,7 @@ def disagreement(problem: Problem, distances: Array) -> str | None:
 
 def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> None:
     """Write the data and its exact neighbours (100, unless `k` says otherwise) as ann-benchmarks' HDF5."""
-    from nearbench.data.hdf5 import write_hdf5, written_by_us
+    from nearbench.data.readers.hdf5 import write_hdf5, written_by_us
     from nearbench.experiment import load_experiment
     from nearbench.plan import single_problem
 

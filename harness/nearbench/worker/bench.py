@@ -20,8 +20,8 @@ from nearbench.index.facade import CheckedIndex
 from nearbench.index.protocol import Settings, Unsupported, Vectors
 from nearbench.index.registry import UnknownIndex, load_adapter, signature_of
 from nearbench.measure.machine import CpuMeter, loaded_code
-from nearbench.measure.memory import start_meter
-from nearbench.measure.timing import Stopwatch
+from nearbench.worker.memory import start_meter
+from nearbench.worker.timing import Stopwatch
 
 _WARM_UP_ROWS = 300
 

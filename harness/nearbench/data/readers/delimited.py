@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from nearbench.data.cells import decimal_mark
 from nearbench.data.dataset import Dataset, Request
-from nearbench.data.files import is_gzipped, open_text
-from nearbench.data.header import HEAD_ROWS, find_header
-from nearbench.data.table import Table, read_table
+from nearbench.data.readers.cells import decimal_mark
+from nearbench.data.readers.files import is_gzipped, open_text
+from nearbench.data.readers.header import HEAD_ROWS, find_header
+from nearbench.data.readers.table import Table, read_table
 
 # Commas come late: with decimal commas, they are as regular as the real separator.
 _SEPARATORS = ["\t", ";", ",", "|", " "]

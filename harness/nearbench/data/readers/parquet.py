@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nearbench.data.dataset import Dataset, Request
-from nearbench.data.files import check_fits_memory
-from nearbench.data.table import Layout, Table, as_dataset, choose_layout, extract_labels, extract_vectors
+from nearbench.data.readers.files import check_fits_memory
+from nearbench.data.readers.table import Layout, Table, as_dataset, choose_layout, extract_labels, extract_vectors
 
 _BATCH_VALUES = 1 << 23
 

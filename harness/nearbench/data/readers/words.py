@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nearbench.data.dataset import Dataset
-from nearbench.data.files import check_fits_memory, open_bytes
+from nearbench.data.readers.files import check_fits_memory, open_bytes
 from nearbench.index.protocol import Array
 
 _VALUE = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|[-+]?inf)")

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearbench.base.arrays import row_blocks
 from nearbench.data.dataset import Dataset, listed
-from nearbench.data.files import check_fits_memory
+from nearbench.data.readers.files import check_fits_memory
 from nearbench.index.protocol import METRICS, Array
 
 # Between bit vectors, manhattan distance is the Hamming count.

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from nearbench.data.cells import looks_numeric
 from nearbench.data.dataset import Dataset, Request
-from nearbench.data.header import HEAD_ROWS, find_header
-from nearbench.data.table import Table, cell_text, column_of, read_table
+from nearbench.data.readers.cells import looks_numeric
+from nearbench.data.readers.header import HEAD_ROWS, find_header
+from nearbench.data.readers.table import Table, cell_text, column_of, read_table
 
 
 def read_excel(path: Path, request: Request) -> Dataset:

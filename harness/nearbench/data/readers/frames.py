@@ -6,7 +6,7 @@ import numpy as np
 
 from nearbench.base.arrays import first_unusable
 from nearbench.data.dataset import Dataset, Request
-from nearbench.data.table import Table, as_dataset, choose_layout, column_of, extract_labels, read_table
+from nearbench.data.readers.table import Table, as_dataset, choose_layout, column_of, extract_labels, read_table
 
 
 def _table(frame: Any) -> Table:

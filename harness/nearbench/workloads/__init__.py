@@ -1,0 +1,1 @@
+"""What is asked of an index, with the truth and the scores of each kind."""
