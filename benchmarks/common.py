@@ -10,7 +10,7 @@ import numpy as np
 
 import nearbench
 from nearbench.base.text import figure
-from nearbench.measure.machine import this_machine
+from nearbench.running.machine import this_machine
 
 THREADS = 2
 ROOT = Path(__file__).parent.parent

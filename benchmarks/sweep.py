@@ -18,7 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import nearbench
 from common import SENTENCES, THREADS, chosen, command, header, row, timed
-from nearbench.store import Store
+from nearbench.results.store import Store
 
 SHAPES = ((3000, 21), (30_000, 173), (300_000, 173))
 

@@ -11,9 +11,9 @@ import pytest
 
 import nearbench
 from conftest import cli, fake, write_experiment
-from nearbench.report.verdict import groups_of
-from nearbench.scores import score_run
-from nearbench.store import Store
+from nearbench.results.ranking import groups_of
+from nearbench.results.scores import score_run
+from nearbench.results.store import Store
 
 NASTY = "=1+1</script><img src=x onerror=alert(1)>|[a](http://b.example) \x1b[31m[bold]`"
 # Seconds for a batch, and megabytes: linear, then the dial at 100, 90 and 50.

@@ -11,8 +11,8 @@ from sklearn.neighbors import KNeighborsRegressor
 import nearbench
 from conftest import cli, fake
 from nearbench.data.scaling import scaled
-from nearbench.experiment import load_experiment
-from nearbench.plan import make_plan
+from nearbench.running.experiment import load_experiment
+from nearbench.running.plan import make_plan
 from oracle import distances_to
 
 ROOT = Path(__file__).parent.parent

@@ -10,7 +10,7 @@ import tomli_w
 
 import nearbench
 from conftest import COMMAND, FAKES, cli
-from nearbench.measure.job import Job, Search, run_job
+from nearbench.running.session import Job, Search, run_job
 
 DIAL = f"{FAKES}:Dial"
 

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from nearbench.knn.estimators import KNNClassifier as KNNClassifier
     from nearbench.knn.estimators import KNNRegressor as KNNRegressor
     from nearbench.knn.study import knn_study as knn_study
-    from nearbench.regressions import diff as diff
     from nearbench.report.comparison import write_report as write_report
-    from nearbench.runner import run as run
-    from nearbench.scores import load_results as load_results
-    from nearbench.tuning.tuner import tune as tune
+    from nearbench.results.diff import diff as diff
+    from nearbench.results.scores import load_results as load_results
+    from nearbench.running.runner import run as run
+    from nearbench.tuning.tune import tune as tune
     from nearbench.workloads.truth import write_truth as write_truth
 
 __version__ = "0.1.0"
@@ -43,12 +43,12 @@ _HOMES = {
     "Settings": "index.protocol",
     "Unsupported": "index.protocol",
     "Vectors": "index.protocol",
-    "diff": "regressions",
+    "diff": "results.diff",
     "write_report": "report.comparison",
-    "run": "runner",
-    "load_results": "scores",
+    "run": "running.runner",
+    "load_results": "results.scores",
     "write_truth": "workloads.truth",
-    "tune": "tuning.tuner",
+    "tune": "tuning.tune",
 }
 __all__ = list(_HOMES)
 

@@ -1,3 +1,3 @@
-from nearbench.cli import main
+from nearbench.cli.main import main
 
 main()

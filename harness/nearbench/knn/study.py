@@ -18,15 +18,15 @@ from nearbench.base.threads import available_cores
 from nearbench.data.dataset import Dataset, encode_labels, listed
 from nearbench.data.scaling import SCALINGS, scaled
 from nearbench.data.split import stratified_order
-from nearbench.experiment import Experiment, StudySpec, load_experiment
 from nearbench.index.facade import CheckedIndex, searched_metric
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Array, Settings
 from nearbench.knn.neighbors import Neighbors
-from nearbench.knn.report import study_blocks
 from nearbench.report.document import to_html
-from nearbench.scores import to_csv
-from nearbench.store import Store
+from nearbench.report.study import study_blocks
+from nearbench.results.scores import to_csv
+from nearbench.results.store import Store
+from nearbench.running.experiment import Experiment, StudySpec, load_experiment
 from nearbench.workloads.voting import check_weights, neighbor_weights, predict, regression_errors
 
 DEFAULT_KS = (1, 2, 3, 4, 5, 6, 7, 9, 11, 15, 21, 31, 45)

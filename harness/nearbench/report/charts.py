@@ -10,8 +10,8 @@ import pandas as pd
 from nearbench.base.text import figure, printable, share, size
 from nearbench.index.registry import installed
 from nearbench.report.document import Charts
-from nearbench.report.verdict import Group, Row
-from nearbench.scores import LATENCY_QUANTILES
+from nearbench.results.ranking import Group, Row
+from nearbench.results.scores import LATENCY_QUANTILES
 
 Spec: TypeAlias = dict[str, Any]
 # From Okabe and Ito's and Paul Tol's schemes for colour-blind readers.

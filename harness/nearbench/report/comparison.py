@@ -20,9 +20,9 @@ from nearbench.report.document import (
     to_html,
     write_document,
 )
-from nearbench.report.verdict import AIMS, LEVELS, Group, Row, cost, groups_of, level_name, speed
-from nearbench.scores import COLUMNS, ScoredRun, score_run, to_csv
-from nearbench.store import Store
+from nearbench.results.ranking import AIMS, LEVELS, Group, Row, cost, groups_of, level_name, speed
+from nearbench.results.scores import COLUMNS, ScoredRun, score_run, to_csv
+from nearbench.results.store import Store
 
 _QUALITY_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE"}
 
@@ -181,7 +181,7 @@ def write_report(
     output: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Rebuild or merge the reports of stored runs and studies, as .html or .md. Return the file's path."""
-    from nearbench.knn.report import study_blocks
+    from nearbench.report.study import study_blocks
 
     given = [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(folder) for folder in folders]
     given = list({folder.resolve(): folder for folder in given}.values())

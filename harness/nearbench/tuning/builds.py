@@ -10,11 +10,11 @@ from nearbench.base.record import Record
 from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem, Source
 from nearbench.index.protocol import Settings
-from nearbench.journal import Journal
-from nearbench.measure.job import Search, run_job
-from nearbench.plan import Plan, Point, make_point
-from nearbench.report.verdict import Row, point_name
-from nearbench.scores import score
+from nearbench.results.ranking import Row, point_name
+from nearbench.results.scores import score
+from nearbench.running.journal import Journal
+from nearbench.running.plan import Plan, Point, make_point
+from nearbench.running.session import Search, run_job
 from nearbench.tuning.candidates import Candidate, description_of
 from nearbench.tuning.trial import Abandoned, Declined
 from nearbench.workloads.truth import add_distances

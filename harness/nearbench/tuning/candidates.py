@@ -7,13 +7,13 @@ from itertools import pairwise, product
 from typing import Any
 
 from nearbench.base.record import digest
-from nearbench.catalog import Description, describe
 from nearbench.data.problem import Problem
-from nearbench.experiment import IndexSpec
 from nearbench.index.facade import searched_metric
 from nearbench.index.protocol import Settings
-from nearbench.plan import Plan
-from nearbench.report.verdict import point_name
+from nearbench.results.ranking import point_name
+from nearbench.running.catalog import Description, describe
+from nearbench.running.experiment import IndexSpec
+from nearbench.running.plan import Plan
 
 
 @dataclass(frozen=True)

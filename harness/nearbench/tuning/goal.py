@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from nearbench.base.text import figure, size
-from nearbench.report.verdict import Row, cost
+from nearbench.results.ranking import Row, cost
 
 OBJECTIVES = ("throughput", "latency", "memory")
 

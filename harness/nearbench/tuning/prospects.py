@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from nearbench.index.protocol import Settings
-from nearbench.report.verdict import Row
+from nearbench.results.ranking import Row
 from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.goal import Goal
 from nearbench.tuning.trial import CLEARLY, Found

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nearbench.index.protocol import Settings
-from nearbench.report.verdict import Row
+from nearbench.results.ranking import Row
 from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.goal import Goal
 

@@ -19,7 +19,7 @@ from nearbench.base.record import Record
 from nearbench.index.facade import CheckedIndex
 from nearbench.index.protocol import Settings, Unsupported, Vectors
 from nearbench.index.registry import UnknownIndex, load_adapter, signature_of
-from nearbench.measure.machine import CpuMeter, loaded_code
+from nearbench.running.machine import CpuMeter, loaded_code
 from nearbench.worker.memory import start_meter
 from nearbench.worker.timing import Stopwatch
 

@@ -107,8 +107,8 @@ def disagreement(problem: Problem, distances: Array) -> str | None:
 def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> None:
     """Write the data and its exact neighbours (100, unless `k` says otherwise) as ann-benchmarks' HDF5."""
     from nearbench.data.readers.hdf5 import write_hdf5, written_by_us
-    from nearbench.experiment import load_experiment
-    from nearbench.plan import single_problem
+    from nearbench.running.experiment import load_experiment
+    from nearbench.running.plan import single_problem
 
     output, experiment = Path(output), load_experiment(source, options)
     if output.exists() and output.stat().st_size and not written_by_us(output):

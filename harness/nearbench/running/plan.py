@@ -11,14 +11,14 @@ from nearbench.base.arrays import check_k
 from nearbench.base.progress import say
 from nearbench.base.record import digest
 from nearbench.base.threads import available_cores
-from nearbench.catalog import Description, describe
 from nearbench.data.problem import Problem, Source
-from nearbench.experiment import DatasetSpec, Experiment, IndexSpec
 from nearbench.index.facade import check_supported
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings, Unsupported
 from nearbench.index.registry import installed
-from nearbench.measure.job import Job, Search
+from nearbench.running.catalog import Description, describe
+from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec
+from nearbench.running.session import Job, Search
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10

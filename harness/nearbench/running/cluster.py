@@ -13,11 +13,11 @@ from nearbench import __version__
 from nearbench.base.cache import cache_folder
 from nearbench.base.progress import Progress, say
 from nearbench.base.record import Record, digest
-from nearbench.executor import step_name
 from nearbench.index.registry import adapter_file
-from nearbench.measure.job import Job, Search, run_job
-from nearbench.measure.machine import still_current, this_machine
-from nearbench.plan import Point
+from nearbench.running.executor import step_name
+from nearbench.running.machine import still_current, this_machine
+from nearbench.running.plan import Point
+from nearbench.running.session import Job, Search, run_job
 
 _CONNECT_S = 5
 _WAIT_FOR_WORKERS_S = 600

@@ -1,11 +1,11 @@
 """A run's verdict and table, for the terminal."""
 
 from nearbench.base.text import figure, share
+from nearbench.cli.terminal import show, show_table
 from nearbench.report.charts import pareto_front
 from nearbench.report.comparison import quality_text, remarks
-from nearbench.report.terminal import show, show_table
-from nearbench.report.verdict import AIMS, LEVELS, Group, groups_of, level_name, speed
-from nearbench.scores import ScoredRun
+from nearbench.results.ranking import AIMS, LEVELS, Group, groups_of, level_name, speed
+from nearbench.results.scores import ScoredRun
 
 _MOST_ROWS = 60
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from nearbench.base.intervals import Interval, student_t
 from nearbench.base.progress import say
-from nearbench.report.verdict import Row, point_name
-from nearbench.scores import IDENTITY, score_run
+from nearbench.results.ranking import Row, point_name
+from nearbench.results.scores import IDENTITY, score_run
 
 # Repeats in one process cannot show how another process differs: in its memory layout, its core, the
 # hour. benchmarks/diff_trials.py tests these allowances for that. Each is (share, absolute).

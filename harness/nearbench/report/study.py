@@ -12,7 +12,7 @@ from nearbench.base.text import figure, printable, share
 from nearbench.index.protocol import Array
 from nearbench.report.charts import PALETTE, Spec, chart, number_axis
 from nearbench.report.document import Block, Charts, Heading, Picture, Table, Text
-from nearbench.report.verdict import point_name
+from nearbench.results.ranking import point_name
 
 _MOST_CLASSES_DRAWN = 30
 

@@ -16,7 +16,7 @@ from nearbench.data.readers.formats import naming
 from nearbench.data.scaling import Scaling
 from nearbench.index.protocol import Count, Metric, Settings
 from nearbench.index.registry import anchored
-from nearbench.store import STORE
+from nearbench.results.store import STORE
 
 
 def as_list(value: Any) -> list[Any]:

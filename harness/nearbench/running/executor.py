@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 from nearbench.base.progress import Progress
 from nearbench.base.record import Record
-from nearbench.measure.job import run_job
-from nearbench.measure.machine import still_current, this_machine
-from nearbench.plan import Point
-from nearbench.report.verdict import point_name
+from nearbench.results.ranking import point_name
+from nearbench.running.machine import still_current, this_machine
+from nearbench.running.plan import Point
+from nearbench.running.session import run_job
 
 
 class Executor(Protocol):

@@ -83,8 +83,8 @@ def run(
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run the jobs on.")] = None,
 ) -> None:  # fmt: skip
     """Measure a matrix of indexes; write results.csv and report.html."""
-    from nearbench.report.summary import show_run
-    from nearbench.runner import run_experiment
+    from nearbench.cli.summary import show_run
+    from nearbench.running.runner import run_experiment
 
     options = _options(
         queries=queries, label=label, columns=columns, metric=metric, scaling=scaling, k=k, threads=threads,
@@ -115,8 +115,8 @@ def diff(
     recall_floor: Annotated[float, Option(help="The least change in recall that counts.")] = 0.005,
 ) -> None:  # fmt: skip
     """Compare two runs; exit 1 on a regression."""
-    from nearbench import regressions
-    from nearbench.report.listings import show_diff
+    from nearbench.cli.listings import show_diff
+    from nearbench.results import diff as regressions
 
     number = _value(floor.removesuffix("%"))
     if not isinstance(number, int | float) or (number > 1 and not floor.endswith("%")):
@@ -139,8 +139,8 @@ def knn(
     seed: Seed = None,
 ) -> None:  # fmt: skip
     """Choose k, metric, vote and scaling by cross-validation; write knn.csv and report.html."""
+    from nearbench.cli.listings import show_study
     from nearbench.knn.study import run_study
-    from nearbench.report.listings import show_study
 
     options = _options(
         queries=queries, label=label, columns=columns, metric=metric, scaling=scaling, k=k, threads=threads,
@@ -164,8 +164,8 @@ def tune(
     scaling: Scaling = None, k: K = None, threads: Threads = None, index: Indexes = None, seed: Seed = None,
 ) -> None:  # fmt: skip
     """Find the best index within limits; write best.toml and report.html."""
-    from nearbench.report.listings import show_tuned
-    from nearbench.tuning import tuner
+    from nearbench.cli.listings import show_tuned
+    from nearbench.tuning import tune as tuner
 
     options = _options(
         queries=queries, label=label, columns=columns, metric=metric, scaling=scaling, k=k, threads=threads,
@@ -202,8 +202,8 @@ def check(
     index: Annotated[str, Argument(help="A name, file.py:Class or package.module:Class.")], param: Params = None
 ) -> None:
     """Check that an adapter keeps each promise of the protocol; exit 1 if not."""
-    from nearbench.catalog import run_checks
-    from nearbench.report.terminal import show
+    from nearbench.cli.terminal import show
+    from nearbench.running.catalog import run_checks
 
     broken = 0
     for promise, failure in run_checks(index, _params(param)):
@@ -216,7 +216,7 @@ def check(
 @app.command("list")
 def list_everything() -> None:
     """Show the datasets, and the indexes with their parameters and metrics."""
-    from nearbench.report.listings import show_catalog
+    from nearbench.cli.listings import show_catalog
 
     show_catalog()
 

@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 from nearbench.base.record import Record
 from nearbench.base.text import figure, share
-from nearbench.report.terminal import show, show_table
+from nearbench.cli.terminal import show, show_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def show_catalog() -> None:
-    from nearbench.catalog import describe
     from nearbench.data.builtin import BUILT_IN
     from nearbench.data.download import DOWNLOADS
     from nearbench.data.readers.formats import SUFFIXES
     from nearbench.index.registry import installed
+    from nearbench.running.catalog import describe
 
     show("Datasets", bold=True)
     show_table(["name", "contents"], BUILT_IN.items(), text_columns=2)
@@ -79,7 +79,7 @@ def show_diff(changes: "pd.DataFrame") -> None:
 def show_study(study: Record) -> None:
     import pandas as pd
 
-    from nearbench.knn.report import headline
+    from nearbench.report.study import headline
 
     table = pd.DataFrame(study.facts["table"]).sort_values(["chosen", "cv_score"], ascending=False, kind="stable")
     best = table.drop_duplicates(["scaling", "metric"]).to_dict("records")

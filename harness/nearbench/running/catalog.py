@@ -18,8 +18,8 @@ from nearbench.base.record import digest
 from nearbench.base.threads import available_cores, in_parallel
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored, installed
-from nearbench.measure.machine import fingerprint, still_current
-from nearbench.measure.process import Worker, WorkerError
+from nearbench.running.machine import fingerprint, still_current
+from nearbench.running.process import Worker, WorkerError
 
 _IMPORT_S = 60
 _CHECK_S = 120

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from nearbench.base.text import figure
-from nearbench.scores import IDENTITY, ScoredRun
+from nearbench.results.scores import IDENTITY, ScoredRun
 
 Row: TypeAlias = dict[str, Any]
 LEVELS = (0.9, 0.95, 0.99, 1.0)

@@ -13,7 +13,7 @@ from nearbench.base.intervals import Interval, quantile_interval, share_interval
 from nearbench.base.record import Record
 from nearbench.base.text import spreadsheet_text
 from nearbench.index.protocol import Array
-from nearbench.store import Store
+from nearbench.results.store import Store
 from nearbench.workloads.truth import as_near_as
 from nearbench.workloads.voting import counted, neighbor_weights, predict, regression_errors
 

@@ -11,13 +11,13 @@ import pandas as pd
 
 from nearbench.base.progress import Progress, say
 from nearbench.base.record import digest
-from nearbench.executor import Executor, LocalExecutor
-from nearbench.experiment import load_experiment
-from nearbench.journal import Journal
-from nearbench.plan import Plan, Point, make_plan
 from nearbench.report.comparison import comparison_html
-from nearbench.scores import COLUMNS, ScoredRun, score_run, to_csv
-from nearbench.store import Store
+from nearbench.results.scores import COLUMNS, ScoredRun, score_run, to_csv
+from nearbench.results.store import Store
+from nearbench.running.executor import Executor, LocalExecutor
+from nearbench.running.experiment import load_experiment
+from nearbench.running.journal import Journal
+from nearbench.running.plan import Plan, Point, make_plan
 
 OUTPUTS = ("results.csv", "report.html")
 
@@ -90,7 +90,7 @@ def run_experiment(
     store.check_writable(*OUTPUTS)
     executor: Executor = LocalExecutor()
     if scheduler:
-        from nearbench.cluster import ClusterExecutor
+        from nearbench.running.cluster import ClusterExecutor
 
         executor = ClusterExecutor(scheduler)
     with closing(executor):

@@ -9,8 +9,8 @@ from typing import IO, Any
 
 from nearbench.base.record import Record
 from nearbench.index.protocol import Settings
-from nearbench.measure.machine import fingerprint, machine_lock, this_machine
-from nearbench.measure.process import Worker, WorkerError
+from nearbench.running.machine import fingerprint, machine_lock, this_machine
+from nearbench.running.process import Worker, WorkerError
 
 _START_UP_S = 60
 

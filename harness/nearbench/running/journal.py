@@ -7,9 +7,9 @@ from typing import Any
 from nearbench.base.progress import say
 from nearbench.base.record import Record
 from nearbench.data.problem import Problem
-from nearbench.measure.machine import machine_lock, this_machine
-from nearbench.plan import Plan, Point
-from nearbench.store import Store
+from nearbench.results.store import Store
+from nearbench.running.machine import machine_lock, this_machine
+from nearbench.running.plan import Plan, Point
 from nearbench.workloads.truth import add_distances, compute_truth, disagreement
 
 

@@ -1,1 +1,0 @@
-"""Measuring one index in a process of its own."""

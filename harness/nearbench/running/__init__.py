@@ -1,0 +1,1 @@
+"""From an experiment to its outcomes: the plan, sessions and executors."""
