@@ -14,8 +14,8 @@ import pytest
 import nearbench
 from conftest import cli
 from fakes import Brute, Greedy
+from nearbench.base.metrics import METRICS
 from nearbench.base.threads import available_cores
-from nearbench.index.protocol import METRICS
 from oracle import assert_nearest, awkward
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nearbench
-from nearbench.index.protocol import METRICS
+from nearbench.base.metrics import METRICS
 from nearbench.kernels import exact as search
 from oracle import AWKWARD, assert_nearest, awkward, distances_to
 

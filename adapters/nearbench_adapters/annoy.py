@@ -1,8 +1,7 @@
 import annoy
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors
-from nearbench.base.threads import in_parallel, split
+from nearbench import Count, Ids, Settings, Vectors, in_parallel, split_evenly
 
 METRICS = {"euclidean": "euclidean", "manhattan": "manhattan", "cosine": "angular", "inner_product": "dot"}
 
@@ -32,7 +31,7 @@ class Annoy:
                 ids[row, : len(found)] = found
 
         # Annoy has no batch call, but it releases the GIL.
-        in_parallel(search_chunk, split(len(queries), self.threads, 64, 8), self.threads)
+        in_parallel(search_chunk, split_evenly(len(queries), self.threads, 64, 8), self.threads)
         return ids
 
     @staticmethod

@@ -2,8 +2,7 @@ import re
 
 import faiss
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors
-from nearbench.base.arrays import far_from_zero, unit_rows
+from nearbench import Count, Ids, InputError, Settings, Unsupported, Vectors, effort_ladder, far_from_zero, unit_rows
 
 METRICS = {
     "euclidean": faiss.METRIC_L2,
@@ -43,7 +42,7 @@ class Faiss:
             self.index.train(vectors)
         except RuntimeError as error:
             reason = re.split(r"\.(?:cpp|h):\d+: (?:Error: )?", str(error))[-1].strip()
-            kind = ValueError if "could not parse" in reason else Unsupported
+            kind = InputError if "could not parse" in reason else Unsupported
             raise kind(f"FAISS cannot make {self.factory!r} of {vectors.shape} vectors: {reason}") from None
         self.index.add(vectors)
 
@@ -95,5 +94,5 @@ class Faiss:
                 for span in (2,) if reduce or dimensions < 128 else (4, 2):
                     factory = f"{reduce}IVF{lists},PQ{(128 if reduce else dimensions) // span}x4fs,Refine(SQ8)"
                     proposals.append({"factory": factory, "nprobe": probes, "k_factor": 2 * span})
-        efforts = [max(1, k // 3), *(k * factor for factor in (1, 2, 4, 10, 25, 80) if 4 * k * factor < rows)]
+        efforts = sorted({max(1, k // 3), *effort_ladder(rows, k)})
         return [*proposals, {"factory": "HNSW16", "ef_search": efforts}]

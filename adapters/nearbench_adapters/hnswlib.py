@@ -1,7 +1,7 @@
 import hnswlib
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors
+from nearbench import Count, Ids, Settings, Vectors, effort_ladder
 
 METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 
@@ -41,5 +41,5 @@ class Hnswlib:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = [k * factor for factor in (1, 2, 4, 10, 25, 80) if factor == 1 or 4 * k * factor < rows]
+        efforts = effort_ladder(rows, k)
         return [{"m": 12, "ef_construction": 50, "ef_search": efforts}]

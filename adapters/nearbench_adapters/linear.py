@@ -1,5 +1,4 @@
-from nearbench import Ids, Settings, Vectors
-from nearbench.kernels.exact import ExactScan
+from nearbench import Ids, Settings, Vectors, kernels
 
 
 class Linear:
@@ -8,7 +7,7 @@ class Linear:
     exact = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.scan = ExactScan(vectors, metric, threads)
+        self.scan = kernels.ExactScan(vectors, metric, threads)
 
     def search(self, queries: Vectors, k: int) -> Ids:
         return self.scan.search(queries, k)[0]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder
 
 if sys.platform == "linux":
     # usearch exports its own copy of this library, and a FAISS that binds to that copy crashes.
@@ -28,10 +28,8 @@ class Usearch:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         if self.options["dtype"] == "i8" and metric != "cosine":
             raise Unsupported("usearch's i8 storage discards the length of a vector, so it suits cosine only")
-        self.index, self.threads = (
-            Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options),
-            threads,
-        )
+        self.index = Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options)
+        self.threads = threads
         self.index.add(np.arange(len(vectors)), vectors, threads=threads)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
@@ -46,6 +44,6 @@ class Usearch:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = [k * factor for factor in (1, 2, 4, 10, 25, 80) if factor == 1 or 4 * k * factor < rows]
+        efforts = effort_ladder(rows, k)
         dtype = "i8" if metric == "cosine" and dimensions >= 128 else "f32"
         return [{"dtype": dtype, "m": 12, "ef_construction": 50, "ef_search": efforts}]

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors
-from nearbench.base.threads import in_parallel, split
-from nearbench.index.protocol import METRICS
+from nearbench import Count, Ids, Settings, Vectors, in_parallel, kernels, split_evenly
 from nearbench_adapters.kdtree.build import build_tree
 from nearbench_adapters.kdtree.search import find_homes, new_scratch, search_tree
 
@@ -20,14 +18,14 @@ class KDTree:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.tree = build_tree(vectors, self.leaf_size, threads)
-        self.metric, self.threads = METRICS.index(metric), threads
+        self.metric, self.threads = kernels.METRICS[metric].kernel, threads
 
     def search(self, queries: Vectors, k: int) -> Ids:
         count, columns = queries.shape
         if count > 1:
             # Queries of one leaf, taken together, find their neighbours' leaves in the cache.
             homes = np.empty(count, np.int64)
-            chunks = split(count, self.threads, 20_000, 2048)
+            chunks = split_evenly(count, self.threads, 20_000, 2048)
             in_parallel(lambda part: find_homes(self.tree, queries[part], homes[part]), chunks, self.threads)
             order = homes.argsort()
         else:
@@ -40,7 +38,7 @@ class KDTree:
         # The rows that a query reads grow about twofold with each column.
         work = count * columns * min(self.tree.ids.size, (k + 100) * 2 ** min(columns // 2, 30))
         threads = self.threads if work > 500_000 else 1
-        in_parallel(search_chunk, split(count, threads, max(16, 8192 >> min(columns // 3, 9))), threads)
+        in_parallel(search_chunk, split_evenly(count, threads, max(16, 8192 >> min(columns // 3, 9))), threads)
         return ids
 
     @staticmethod

@@ -11,10 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import aligned_zeros
-from nearbench.base.threads import in_parallel, split
-from nearbench.index.protocol import Array, Unsupported, Vectors
-from nearbench.kernels.compile import inlined, kernel
+from nearbench import Array, Unsupported, Vectors, aligned_zeros, in_parallel, kernels, split_evenly
 
 # `child` is the left child, and the right one follows it. A leaf's is 0.
 # `start` and `stop` count rows while the tree grows, and a finished leaf's blocks.
@@ -71,12 +68,12 @@ def _lay_out(vectors: Vectors, ids: Array, nodes: Array, threads: int) -> tuple[
     nodes["start"][places], nodes["stop"][places] = edges[:-1], edges[1:]
     blocks = aligned_zeros((edges[-1], vectors.shape[1], LANES), np.float32)
     block_ids = aligned_zeros((edges[-1], LANES), np.int32)
-    parts = split(len(leaves), threads, len(leaves), 64)
+    parts = split_evenly(len(leaves), threads, len(leaves), 64)
     in_parallel(lambda part: _fill_blocks(vectors, ids, leaves[part], edges[part], blocks, block_ids), parts, threads)
     return blocks, block_ids
 
 
-@inlined
+@kernels.inlined
 def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) -> tuple[int, np.float32]:
     size = min(len(members), len(sample) if len(members) > 1024 else 15)
     stride, first = len(members) // size, vectors[members[0]]
@@ -106,7 +103,7 @@ def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) 
     return widest, median
 
 
-@inlined
+@kernels.inlined
 def _partition(vectors: Vectors, members: Array, column: int, pivot: float, spare: Array) -> int:
     """Stable, so that each pass reads the vectors in the order of memory."""
     left = right = turn = np.uint64(0)
@@ -125,7 +122,7 @@ def _partition(vectors: Vectors, members: Array, column: int, pivot: float, spar
     return len(members) - len(tail)
 
 
-@kernel
+@kernels.kernel
 def _grow(
     vectors: Vectors,
     ids: Array,
@@ -154,7 +151,7 @@ def _grow(
     return done, used
 
 
-@kernel
+@kernels.kernel
 def _fill_blocks(vectors: Vectors, ids: Array, leaves: Array, firsts: Array, blocks: Array, block_ids: Array) -> None:
     for number in range(len(leaves)):
         members = ids[leaves[number].start : leaves[number].stop]

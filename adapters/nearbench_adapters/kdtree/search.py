@@ -13,11 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from nearbench.base.arrays import aligned_zeros
-from nearbench.index.protocol import METRICS, Array, Vectors
-from nearbench.kernels.compile import call, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
-from nearbench.kernels.distance import CHEBYSHEV, EUCLIDEAN
-from nearbench.kernels.heap import heap_width, offer, sort_heap
+from nearbench import Array, Vectors, aligned_zeros, kernels
 from nearbench_adapters.kdtree.build import LANES, Tree
 
 
@@ -32,8 +28,8 @@ class Scratch(NamedTuple):
 
 def new_scratch(tree: Tree, columns: int, k: int) -> Scratch:
     # Aligned, or a value read just after its vector was stored has to wait for the cache.
-    minima, exact, ids, distances = aligned_zeros((4, max(LANES, heap_width(k))), np.float64)
-    heap = ids[: heap_width(k)].view(np.int64), distances[: heap_width(k)]
+    minima, exact, ids, distances = aligned_zeros((4, max(LANES, kernels.heap_width(k))), np.float64)
+    heap = ids[: kernels.heap_width(k)].view(np.int64), distances[: kernels.heap_width(k)]
     return Scratch(np.zeros(columns), np.empty((tree.depth + 2, 4)), minima.view(np.float32), exact, *heap)
 
 
@@ -51,7 +47,7 @@ def _distances_in(precision: Any) -> Any:
             total, done = cgutils.alloca_once(builder, lanes), builder.append_basic_block()
             builder.store(ir.Constant(lanes, None), total)
             switch = builder.switch(number, done)
-            for case, name in enumerate(METRICS[: CHEBYSHEV + 1]):
+            for case in (kernels.EUCLIDEAN, kernels.MANHATTAN, kernels.CHEBYSHEV):
                 block = builder.append_basic_block()
                 switch.add_case(number.type(case), block)
                 builder.position_at_end(block)
@@ -59,8 +55,8 @@ def _distances_in(precision: Any) -> Any:
                     address = builder.gep(builder.bitcast(stored.data, singles.as_pointer()), [loop.index])
                     column = builder.load(address, align=4)
                     value = builder.fpext(builder.load(builder.gep(target.data, [loop.index])), most.type)
-                    operands = splat(builder, value, LANES), builder.fpext(column, lanes)
-                    builder.store(fold_gap(builder, name, builder.load(total), *operands), total)
+                    operands = kernels.splat(builder, value, LANES), builder.fpext(column, lanes)
+                    builder.store(kernels.fold_gap(builder, case, builder.load(total), *operands), total)
                 builder.branch(done)
             builder.position_at_end(done)
             if out is not types.none:
@@ -70,7 +66,7 @@ def _distances_in(precision: Any) -> Any:
                     least = builder.load(output, align=4)
                     result = builder.select(builder.fcmp_ordered("<", result, least), result, least)
                 builder.store(result, output, align=4)
-            near = builder.fcmp_ordered("<=", builder.load(total), splat(builder, most, LANES))
+            near = builder.fcmp_ordered("<=", builder.load(total), kernels.splat(builder, most, LANES))
             return builder.zext(builder.bitcast(near, ir.IntType(LANES)), number.type)
 
         return types.int64(types.int64, query, block, precision, out), emit
@@ -93,30 +89,30 @@ def _kth_smallest(_: Any, values: Any, k: Any) -> Any:
             ir.Constant(counts, None),
         )
         for lane in range(LANES):
-            one = splat(builder, builder.load(builder.gep(data, [cgutils.int32_t(lane)])), LANES)
+            one = kernels.splat(builder, builder.load(builder.gep(data, [cgutils.int32_t(lane)])), LANES)
             below = builder.add(below, builder.zext(builder.fcmp_ordered("<", one, every), counts))
-        early = builder.icmp_signed("<", below, splat(builder, arguments[1], LANES))
+        early = builder.icmp_signed("<", below, kernels.splat(builder, arguments[1], LANES))
         # Distances are not negative, so their bits order as they do.
         bits = builder.select(early, builder.bitcast(every, counts), ir.Constant(counts, None))
         return builder.bitcast(
-            call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", counts.element, bits), singles.element
+            kernels.call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", counts.element, bits), singles.element
         )
 
     return types.float32(values, types.int32), emit
 
 
-@inlined
+@kernels.inlined
 def _term(metric: int, gap: float) -> float:
-    return gap * gap if metric == EUCLIDEAN else abs(gap)
+    return gap * gap if metric == kernels.EUCLIDEAN else abs(gap)
 
 
-@inlined
+@kernels.inlined
 def _generous(limit: float, columns: int) -> float:
     # The constant covers squares that float32 rounds as they underflow.
     return limit * (1 + 2e-7 * (columns + 4)) + 1e-37
 
 
-@inlined
+@kernels.inlined
 def _first_limit(metric: int, blocks: Array, query: Array, k: int, scratch: Scratch) -> float:
     """A bound on the k-th distance: the k-th smallest of each lane's minimum. It saves half of all offers."""
     minima = scratch.minima
@@ -127,24 +123,24 @@ def _first_limit(metric: int, blocks: Array, query: Array, k: int, scratch: Scra
     return _generous(_kth_smallest(minima, k), len(query))
 
 
-@inlined
+@kernels.inlined
 def _scan_leaf(metric: int, blocks: Array, block_ids: Array, query: Array, limit: float, scratch: Scratch) -> None:
     ids, distances = scratch.ids, scratch.distances
     rough_limit = np.float32(_generous(limit, len(query)))
     for block in range(len(blocks)):
         if _roughly_within(metric, query, blocks[block], rough_limit, None):
-            prefetch(np.int64(block_ids[block].ctypes.data) + 64)
-            prefetch(np.int64(block_ids[block].ctypes.data))
+            kernels.prefetch(np.int64(block_ids[block].ctypes.data) + 64)
+            kernels.prefetch(np.int64(block_ids[block].ctypes.data))
             mask = _within(metric, query, blocks[block], limit, scratch.exact)
             while mask:
-                lane = np.uint64(lowest_bit(mask))
+                lane = np.uint64(kernels.lowest_bit(mask))
                 mask &= mask - 1
-                offer(ids, distances, np.int64(block_ids[block, lane]), scratch.exact[lane])
+                kernels.offer(ids, distances, np.int64(block_ids[block, lane]), scratch.exact[lane])
             limit = min(limit, distances[0])
             rough_limit = np.float32(_generous(limit, len(query)))
 
 
-@kernel
+@kernels.kernel
 def find_homes(tree: Tree, queries: Vectors, homes: Array) -> None:
     for number in range(len(queries)):
         node = tree.nodes[0]
@@ -153,14 +149,14 @@ def find_homes(tree: Tree, queries: Vectors, homes: Array) -> None:
         homes[number] = node.start
 
 
-@kernel
+@kernels.kernel
 def search_tree(metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, answers: Array) -> None:
     ids, distances = scratch.ids, scratch.distances
     nodes, gaps, pending, k = tree.nodes, scratch.gaps, scratch.pending, answers.shape[1]
     for position in range(len(order)):
         coming = order[min(position + 2, len(order) - 1)]
-        prefetch(np.int64(queries[coming].ctypes.data))
-        prefetch(np.int64(answers[coming].ctypes.data))
+        kernels.prefetch(np.int64(queries[coming].ctypes.data))
+        kernels.prefetch(np.int64(answers[coming].ctypes.data))
         query = queries[order[position]]
         for slot in range(len(ids)):
             ids[slot], distances[slot] = -1, np.inf if slot < k else -np.inf
@@ -184,14 +180,14 @@ def search_tree(metric: int, tree: Tree, queries: Vectors, order: Array, scratch
                 gap, side = _term(metric, offset), np.int64(query[column] >= node.split)
                 far = pending[height]
                 far[0], far[1], far[2] = node.child + 1 - side, column, gap
-                far[3] = max(reach, gap) if metric == CHEBYSHEV else reach + (gap - gaps[column])
+                far[3] = max(reach, gap) if metric == kernels.CHEBYSHEV else reach + (gap - gaps[column])
                 height += far[3] <= distances[0] * (1 + 1e-12)
                 node = nodes[np.uint64(node.child + side)]
             blocks, limit = tree.blocks[node.start : node.stop], distances[0]
             if k <= LANES and limit == np.inf:
                 limit = _first_limit(metric, blocks, query, k, scratch)
             _scan_leaf(metric, blocks, tree.ids[node.start : node.stop], query, limit, scratch)
-        sort_heap(ids, distances)
+        kernels.sort_heap(ids, distances)
         answer = answers[order[position]]
         for slot in range(k):
             answer[slot] = ids[np.uint64(len(ids) - k + slot)]

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import platformdirs
 
-COMPILING = "nearbench: compiling kernels for this CPU; this happens once"
-
 
 def cache_folder(name: str) -> Path:
     """A writable folder. Where the home is read-only, a private one in the temporary folder serves."""

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array
 
 Interval: TypeAlias = tuple[float, float, float]
 Z = 1.959964

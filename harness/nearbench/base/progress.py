@@ -1,68 +1,100 @@
-"""Progress on standard error: a bar with the time left on a terminal, plain lines elsewhere."""
+"""All that the library says while it works. It goes to standard error, unless it is silenced."""
 
 import sys
 import time
-from typing import Self
-
-from rich import progress
-from rich.console import Console
-from rich.table import Column
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from nearbench.base.text import printable
 
-
-def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+COMPILING = "nearbench: compiling kernels for this CPU; this happens once"
 
 
 class Progress:
-    def __init__(self, total: float) -> None:
-        self._total, self._done, self._started = total, 0.0, time.monotonic()
-        self._bar = progress.Progress(
-            progress.BarColumn(20),
-            progress.TaskProgressColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-            console=Console(stderr=True),
-            disable=not sys.stderr.isatty(),
-            transient=True,
-            expand=True,
-            redirect_stdout=False,
-            refresh_per_second=1,  # drawing takes CPU time from what is being measured
-        )
-        self._task, self._step = self._bar.add_task("", total=total or None), ""
+    """Set `silent`, or use `with nearbench.progress.silenced():`, to hear nothing."""
+
+    def __init__(self) -> None:
+        self.silent = False
+
+    @contextmanager
+    def silenced(self) -> Iterator[None]:
+        before = self.silent
+        self.silent = True
+        try:
+            yield
+        finally:
+            self.silent = before
+
+    def say(self, message: str) -> None:
+        if not self.silent:
+            print(printable(message), file=sys.stderr, flush=True)
+
+    @contextmanager
+    def task(self, total: float) -> Iterator["Task"]:
+        """A bar with the time left on a terminal, and plain lines elsewhere."""
+        if self.silent or not sys.stderr.isatty():
+            yield Task(self, total, None)
+            return
+        with _terminal_bar(total) as bar:
+            yield Task(self, total, bar)
+
+
+def _terminal_bar(total: float) -> Any:
+    from rich import progress as bars
+    from rich.console import Console
+    from rich.table import Column
+
+    bar = bars.Progress(
+        bars.BarColumn(20),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+        console=Console(stderr=True),
+        transient=True,
+        expand=True,
+        redirect_stdout=False,
+        refresh_per_second=1,  # drawing takes CPU time from what is being measured
+    )
+    bar.add_task("", total=total or None)
+    return bar
+
+
+class Task:
+    """Work of a known total, in any unit."""
+
+    def __init__(self, owner: Progress, total: float, bar: Any) -> None:
+        self._owner = owner
+        self._total = total
+        self._bar = bar
+        self._done = 0.0
+        self._step = ""
+        self._started = time.monotonic()
+
+    def begin(self, step: str) -> None:
+        self._step = printable(step)
+        self._draw()
+        if not self._bar:
+            self._owner.say(f"[{self._done / (self._total or 1):4.0%}] {self._described()}")
+
+    def advance(self, amount: float = 1) -> None:
+        self._done += amount
+        self._draw()
+
+    def follow_clock(self) -> None:
+        """For a task whose total is a budget in seconds."""
+        self._done = min(time.monotonic() - self._started, self._total)
+
+    def _draw(self) -> None:
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=self._done, description=self._described())
 
     def _described(self) -> str:
         if not 0 < self._done < self._total:
             return self._step
         left = (time.monotonic() - self._started) * (self._total - self._done) / self._done
-        return f"(about {int(left) // 60}:{int(left) % 60:02d} left) {self._step}"
-
-    def begin(self, step: str) -> None:
-        self._step = printable(step)
-        self._bar.update(self._task, description=self._described())
-        if self._bar.disable:
-            say(f"[{self._done / (self._total or 1):4.0%}] {self._described()}")
-
-    def advance(self, amount: float = 1) -> None:
-        self._done += amount
-        self._bar.update(self._task, completed=self._done, description=self._described())
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        minutes, seconds = divmod(int(left), 60)
+        return f"(about {minutes}:{seconds:02d} left) {self._step}"
 
 
-class Countdown(Progress):
-    """Progress through a time budget."""
-
-    def __init__(self, deadline: float) -> None:
-        super().__init__(max(deadline - time.monotonic(), 0.001))
-
-    def begin(self, step: str) -> None:
-        self.advance(min(time.monotonic() - self._started, self._total) - self._done)
-        super().begin(step)
+progress = Progress()

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import row_blocks
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array, row_blocks
 
 
 @dataclass

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from nearbench.base.errors import InputError
+
 _UNITS = {
     "": 1,
     "k": 10**3,
@@ -40,7 +42,7 @@ def markdown_text(text: Any) -> str:
 def _quantity(value: Any, units: dict[str, Any], suffix: str, example: str) -> float:
     found = re.fullmatch(rf"(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*([a-z]*?){suffix}", str(value).strip().lower())
     if not found or found[2] not in units or not float(found[1]):
-        raise ValueError(f"should be {example}, not {value!r}")
+        raise InputError(f"should be {example}, not {value!r}")
     return float(found[1]) * units[found[2]]
 
 

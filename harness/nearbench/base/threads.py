@@ -6,14 +6,21 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-Task = TypeVar("Task")
+from nearbench.base.arrays import check_count
+
+_Item = TypeVar("_Item")
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def split(count: int, threads: int, most: int, multiple: int = 1) -> list[slice]:
+def thread_count(threads: int | None) -> int:
+    """The number that a caller asks for, where None means every core."""
+    return available_cores() if threads is None else check_count(threads, "threads")
+
+
+def split_evenly(count: int, threads: int, most: int, multiple: int = 1) -> list[slice]:
     """Even slices of about `most` items at most, as many as keeps every thread equally busy."""
     if count <= multiple:
         return [slice(0, count)]
@@ -22,7 +29,7 @@ def split(count: int, threads: int, most: int, multiple: int = 1) -> list[slice]
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def in_parallel(work: Callable[[Task], object], tasks: Sequence[Task], threads: int) -> None:
+def in_parallel(work: Callable[[_Item], object], tasks: Sequence[_Item], threads: int) -> None:
     """Call `work` on each task, on the calling thread and up to `threads - 1` others."""
     helpers = min(threads, len(tasks)) - 1
     if helpers < 1:

@@ -13,6 +13,8 @@ import typer
 from typer import Argument, Option
 
 from nearbench import __version__
+from nearbench.base.errors import Failure, InputError
+from nearbench.base.progress import progress
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -51,14 +53,13 @@ def _options(**flags: Any) -> dict[str, Any]:
 
 def _params(pairs: list[str] | None) -> dict[str, Any]:
     if unpaired := [pair for pair in pairs or () if "=" not in pair]:
-        raise ValueError(f"--param takes name=value, not {unpaired[0]!r}")
+        raise InputError(f"--param takes name=value, not {unpaired[0]!r}")
     return {name: _value(value) for name, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
 def _wrote(files: list[Path]) -> None:
-    from nearbench.base.progress import say
 
-    say(f"wrote {', '.join(map(str, files))}")
+    progress.say(f"wrote {', '.join(map(str, files))}")
 
 
 def _show_version(asked: bool) -> None:
@@ -120,7 +121,7 @@ def diff(
 
     number = _value(floor.removesuffix("%"))
     if not isinstance(number, int | float) or (number > 1 and not floor.endswith("%")):
-        raise ValueError(f"--floor should be a share such as 10% or 0.1, not {floor!r}")
+        raise InputError(f"--floor should be a share such as 10% or 0.1, not {floor!r}")
     changes = regressions.diff(old, new, number / (100 if floor.endswith("%") else 1), recall_floor)
     show_diff(changes)
     raise typer.Exit(bool((changes["verdict"] == "regression").any()))
@@ -228,11 +229,19 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="nearbench")
-    except (ValueError, OSError, RuntimeError) as error:
+    except Exception as error:
         if os.environ.get("NEARBENCH_TRACEBACK"):
             raise
-        from nearbench.base.progress import say
+        progress.say(f"nearbench: {_explained(error)}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
 
-        kept = "; finished points are kept, and the same command does the rest" * isinstance(error, OSError)
-        say(f"nearbench: {error}{kept}")
-        sys.exit(2 if isinstance(error, ValueError) else 1)
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, InputError | Failure):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error}; finished points are kept, and the same command does the rest"
+    return (
+        f"internal error, not a fault of your input: {type(error).__name__}: {error}. "
+        "Please report it, with the traceback that NEARBENCH_TRACEBACK=1 shows."
+    )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array
+from nearbench.base.errors import InputError
 
 
 @dataclass
@@ -60,7 +61,7 @@ def encode_labels(data: Dataset, task: str | None) -> tuple[str, Array | None, A
     both = data.labels
     if data.query_labels is not None:
         if (data.labels.dtype.kind in "fiub") != (data.query_labels.dtype.kind in "fiub"):
-            raise ValueError(f"{data.name}: one of the rows and the queries has numbers as labels, the other text")
+            raise InputError(f"{data.name}: one of the rows and the queries has numbers as labels, the other text")
         both = np.concatenate([data.labels, data.query_labels])
     task, classes = task or guess_task(data.labels), None
     if task == "classification":
@@ -68,6 +69,6 @@ def encode_labels(data: Dataset, task: str | None) -> tuple[str, Array | None, A
     elif both.dtype.kind in "fiub":
         targets = both.astype(np.float64)
     else:
-        raise ValueError(f"{data.name}: regression needs numbers, but the labels are text")
+        raise InputError(f"{data.name}: regression needs numbers, but the labels are text")
     rows = len(data.labels)
     return task, classes, targets[:rows], None if data.query_labels is None else targets[rows:]

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from nearbench.base.cache import cache_folder
+from nearbench.base.errors import InputError
+from nearbench.base.progress import progress
 from nearbench.data.readers.binary import MNIST_FILES
 
 _FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -36,7 +38,6 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
     import requests
 
     from nearbench import __version__
-    from nearbench.base.progress import Progress
     from nearbench.data.readers.hdf5 import read_hdf5
 
     url = f"{os.environ.get('NEARBENCH_MIRROR', site).rstrip('/')}/{path.name}"
@@ -45,12 +46,12 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
         with requests.get(url, headers={"User-Agent": f"nearbench/{__version__}"}, stream=True, timeout=20) as reply:
             reply.raise_for_status()
             with (
-                Progress(int(reply.headers.get("Content-Length", 0))) as progress,
+                progress.task(int(reply.headers.get("Content-Length", 0))) as task,
                 Path(target).open("wb") as file,
             ):
-                progress.begin(f"downloading {path.name}")
+                task.begin(f"downloading {path.name}")
                 for piece in reply.iter_content(1 << 20):
-                    progress.advance(file.write(piece))
+                    task.advance(file.write(piece))
         if checksum is None:
             read_hdf5(Path(target))  # none is published, but HDF5 notices a cut or an error page
 
@@ -59,5 +60,5 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
         pooch.retrieve(url, checksum, fname=path.name, path=path.parent, downloader=download)
     except (OSError, ValueError) as error:
         reason = "there is no connection" if isinstance(error, requests.ConnectionError) else error
-        raise ValueError(f"cannot download {url}: {reason}. Fetch it elsewhere and save it as {path}") from None
+        raise InputError(f"cannot download {url}: {reason}. Fetch it elsewhere and save it as {path}") from None
     return path

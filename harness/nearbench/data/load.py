@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import as_matrix, check_count
+from nearbench.base.arrays import Array, as_matrix, check_count
+from nearbench.base.errors import InputError
 from nearbench.data.builtin import BUILT_IN, is_built_in, load_built_in
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.download import DOWNLOADS, fetch
 from nearbench.data.readers.formats import read_array, read_path, stem_and_suffix
 from nearbench.data.split import default_holdout, hold_out, take_rows
-from nearbench.index.protocol import Array
 
 _NAMES = re.sub("uniform|clustered", r"\g<0>:ROWSxDIMENSIONS", ", ".join([*BUILT_IN, *DOWNLOADS]))
 
@@ -46,14 +46,14 @@ def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Data
         return read_path(fetch(source), request) if source in DOWNLOADS else load_built_in(source, seed, holdout)
     if is_file(source):
         if not (path := Path(source).expanduser()).exists():
-            raise ValueError(f"{source} is neither a file nor a dataset's name ({_NAMES})")
+            raise InputError(f"{source} is neither a file nor a dataset's name ({_NAMES})")
         return read_path(path, request)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
         from nearbench.data.readers.frames import read_frame
 
         return read_frame(source, request)
     if hasattr(source, "toarray"):
-        raise ValueError("nearbench takes dense vectors; call .toarray() on a sparse matrix")
+        raise InputError("nearbench takes dense vectors; call .toarray() on a sparse matrix")
     return Dataset(source.tolist() if getattr(source, "dtype", None) == np.dtype(object) else source)
 
 
@@ -62,7 +62,7 @@ def _checked_labels(labels: Any, rows: int, where: str) -> Array | None:
         return None
     labels = np.asarray(labels)
     if labels.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"{where} has {rows} rows, but its labels have the shape {labels.shape}")
+        raise InputError(f"{where} has {rows} rows, but its labels have the shape {labels.shape}")
     labels = labels.reshape(rows)
     if labels.dtype == object:
         if gaps := [
@@ -70,7 +70,7 @@ def _checked_labels(labels: Any, rows: int, where: str) -> Array | None:
             for row, label in enumerate(labels)
             if label is None or str(label) in ("nan", "<NA>") and not isinstance(label, str)
         ]:
-            raise ValueError(f"{where}: the label of row {gaps[0]} is missing")
+            raise InputError(f"{where}: the label of row {gaps[0]} is missing")
         labels = np.array(labels.tolist())
     as_matrix(labels[:, None] if labels.dtype.kind == "f" else [[0]], f"{where}, labels")
     return labels.astype(str) if labels.dtype.kind == "S" else labels
@@ -98,7 +98,7 @@ def load_dataset(
     data = _read(source, Request(column, chosen), seed, holdout)
     data.name = name_of(source) or "data"
     if (column and not data.label) or (chosen and not data.columns):
-        raise ValueError(f'{where} has no named columns, so "{column or (chosen or "")[0]}" selects nothing')
+        raise InputError(f'{where} has no named columns, so "{column or (chosen or "")[0]}" selects nothing')
     data.vectors = as_matrix(data.vectors, where)
     if label is not None and column is None:
         data.labels, data.query_labels = read_array(Path(label)) if is_label_file(label) else label, None
@@ -112,10 +112,10 @@ def load_dataset(
     elif data.queries is None:
         _hold_out(data, holdout, seed, ours=is_file(source))
     elif holdout is not None and len(data.queries) != holdout:
-        raise ValueError(f"{where} brings its own queries, so holdout does not apply")
+        raise InputError(f"{where} brings its own queries, so holdout does not apply")
     data.queries = as_matrix(data.queries, where, data.vectors.shape[1])
     if not len(data.queries):
-        raise ValueError(f"{where} has no queries")
+        raise InputError(f"{where} has no queries")
     data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
     if neighbors is not None:
         data.neighbors = read_array(Path(neighbors), truth=True)
@@ -126,7 +126,7 @@ def _hold_out(data: Dataset, holdout: int | None, seed: int, ours: bool) -> None
     rows = len(data.vectors)
     count = default_holdout(rows) if holdout is None else check_count(holdout, "holdout")
     if count >= rows:
-        raise ValueError(f"{data.name} has {rows} rows, too few to hold out {count} as queries")
+        raise InputError(f"{data.name} has {rows} rows, too few to hold out {count} as queries")
     base, held = hold_out(rows, data.labels, count, seed)
     data.queries = data.vectors[held]
     data.vectors = take_rows(data.vectors, base, ours)

@@ -8,12 +8,12 @@ from typing import IO
 
 import numpy as np
 
-from nearbench.base.arrays import as_float32, row_blocks, shift_for
+from nearbench.base.arrays import Array, as_float32, row_blocks
 from nearbench.base.cache import cache_folder
 from nearbench.base.record import digest
 from nearbench.data.dataset import Dataset, encode_labels
 from nearbench.data.scaling import scaled
-from nearbench.index.protocol import Array
+from nearbench.index.helpers import shift_for
 
 
 class Source:

@@ -4,8 +4,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from nearbench.base.arrays import row_blocks
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array, row_blocks
 
 Scaling: TypeAlias = Literal["none", "minmax", "zscore"]
 SCALINGS: tuple[str, ...] = get_args(Scaling)

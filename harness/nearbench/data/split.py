@@ -5,9 +5,8 @@ import tempfile
 
 import numpy as np
 
-from nearbench.base.arrays import row_blocks
+from nearbench.base.arrays import Array, row_blocks
 from nearbench.base.cache import cache_folder
-from nearbench.index.protocol import Array
 
 
 def stratified_order(rows: int, labels: Array | None, seed: int) -> Array:

@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nearbench.base.arrays import read_only
+from nearbench.base.arrays import Array, counted, read_only
+from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.metrics import METRICS, plain_distances
 from nearbench.index.facade import CheckedIndex
-from nearbench.index.protocol import METRICS, Array, Settings, Unsupported
-from nearbench.workloads.truth import plain_distances
-from nearbench.workloads.voting import counted
+from nearbench.index.protocol import Settings
 
 _K = 10
 
@@ -222,7 +222,7 @@ CHECKS = tuple(_PROMISES)
 def check(index: str | type, promise: str | None = None, /, **params: Any) -> None:
     """Raise AssertionError if the adapter, made with `params`, breaks `promise`; by default, any of CHECKS."""
     if promise is not None and promise not in _PROMISES:
-        raise ValueError(f"unknown check {promise!r}; choose from {', '.join(CHECKS)}")
+        raise InputError(f"unknown check {promise!r}; choose from {', '.join(CHECKS)}")
     for name in [promise] if promise else CHECKS:
         with _Subject(index, params) as subject:
             try:

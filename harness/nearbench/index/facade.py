@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nearbench.base.arrays import as_float32, as_matrix, check_count, check_ids, check_k, check_metric, shift_for
-from nearbench.base.threads import available_cores
-from nearbench.index.pca import Projection
-from nearbench.index.protocol import Array, Settings, Unsupported, Vectors
+from nearbench.base.arrays import Array, Vectors, as_float32, as_matrix, check_ids, check_k
+from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.metrics import check_metric
+from nearbench.base.threads import thread_count
+from nearbench.index.helpers import shift_for
+from nearbench.index.pca import Projection, metric_after_pca
+from nearbench.index.protocol import Settings
 from nearbench.index.registry import load_adapter, signature_of
 
 if TYPE_CHECKING:
@@ -17,8 +20,7 @@ if TYPE_CHECKING:
 
 
 def searched_metric(metric: str, pca: int | None) -> str:
-    """Centring changes angles, but distances between unit rows rank as their cosines do."""
-    return "euclidean" if pca and metric == "cosine" else metric
+    return metric_after_pca(metric) if pca else metric
 
 
 def check_supported(name: str, metrics: tuple[str, ...], metric: str, pca: int | None) -> None:
@@ -42,7 +44,7 @@ class CheckedIndex:
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         """Index `vectors`. A float32 array may be borrowed, so do not change it while the index lives."""
         check_metric(metric)
-        threads = available_cores() if threads is None else check_count(threads, "threads")
+        threads = thread_count(threads)
         matrix = as_matrix(vectors, "vectors")
         shift = shift_for(matrix, metric)
         self.build_prepared(as_float32(matrix, shift, "vectors"), metric, threads, shift)
@@ -64,7 +66,7 @@ class CheckedIndex:
     def search(self, queries: Any, k: int = 10, **params: Any) -> Array:
         """(queries, k) int64 row numbers, nearest first, padded with -1."""
         if self._shape is None:
-            raise ValueError("the index is not built; call build(vectors, metric, threads) first")
+            raise InputError("the index is not built; call build(vectors, metric, threads) first")
         rows, columns = self._shape
         search, k = self.searcher(**params), check_k(k, rows)
         prepared = as_float32(as_matrix(queries, "queries", columns), self._shift, "queries")

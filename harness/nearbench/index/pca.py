@@ -1,14 +1,21 @@
 """Projection onto the principal components, without whitening."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nearbench.base.arrays import read_only, row_blocks, spaced_sample, unit_rows
-from nearbench.base.threads import in_parallel, split
-from nearbench.index.protocol import Array, Unsupported, Vectors
+from nearbench.base.arrays import Array, Vectors, read_only, row_blocks, spaced_sample, unit_rows
+from nearbench.base.errors import Unsupported
+from nearbench.base.metrics import METRICS
+from nearbench.base.threads import in_parallel, split_evenly
+
+_BLOCK_VALUES = 1 << 21
+
+
+def metric_after_pca(metric: str) -> str:
+    """Centring changes angles, but distances between unit rows rank as their cosines do."""
+    return "euclidean" if METRICS[metric].ignores_length else metric
 
 
 def check_components(components: int, rows: int, columns: int) -> None:
@@ -34,21 +41,34 @@ class Projection:
 
     def __init__(self, vectors: Vectors, components: int, metric: str, threads: int) -> None:
         check_components(components, *vectors.shape)
-        self._normalise, self._threads = metric == "cosine", threads
-        blocks = list(row_blocks(vectors, 1 << 21))
-        mean: Any = np.zeros(vectors.shape[1])
-        if metric != "inner_product":
-            mean = sum(self._rows(vectors[b]).sum(axis=0, dtype=np.float64) for b in blocks) / len(vectors)
+        self._normalise = METRICS[metric].ignores_length
+        self._threads = threads
+        mean = np.zeros(vectors.shape[1])
+        if METRICS[metric_after_pca(metric)].survives_shift:
+            for block in row_blocks(vectors, _BLOCK_VALUES):
+                mean += self._rows(vectors[block]).sum(axis=0, dtype=np.float64)
+            mean /= len(vectors)
         with _blas().limit(limits=threads):
-            if len(vectors) < vectors.shape[1]:
-                axes = np.linalg.svd(self._rows(vectors) - mean, full_matrices=False)[2].T
-            else:
-                axes = np.linalg.eigh(sum(_scatter(self._rows(vectors[block]), mean) for block in blocks))[1][:, ::-1]
+            axes = self._principal_axes(vectors, mean)
         self._axes = np.ascontiguousarray(axes[:, :components], np.float32)
-        # Subtracting after the product saves a pass, and costs precision only far from the origin.
+        # Subtracting the mean after the product saves a pass, and costs precision only far from the origin.
         spread = np.sqrt(np.square(self._rows(spaced_sample(vectors, 100)) - mean).sum(axis=1).mean())
-        self._before = mean.astype(np.float32) if np.linalg.norm(mean) > 4 * spread else None
-        self._after = (mean @ self._axes * (self._before is None)).astype(np.float32)
+        self._before: Array | None = None
+        self._after = np.zeros(components, np.float32)
+        if np.linalg.norm(mean) > 4 * spread:
+            self._before = mean.astype(np.float32)
+        else:
+            self._after = (mean @ self._axes).astype(np.float32)
+
+    def _principal_axes(self, vectors: Vectors, mean: Array) -> Array:
+        """As columns, the one of most variance first."""
+        rows, columns = vectors.shape
+        if rows < columns:
+            return np.linalg.svd(self._rows(vectors) - mean, full_matrices=False).Vh.T
+        scatter = np.zeros((columns, columns))
+        for block in row_blocks(vectors, _BLOCK_VALUES):
+            scatter += _scatter(self._rows(vectors[block]), mean)
+        return np.linalg.eigh(scatter).eigenvectors[:, ::-1]
 
     def _rows(self, rows: Vectors) -> Array:
         return unit_rows(rows) if self._normalise else rows
@@ -63,5 +83,5 @@ class Projection:
 
         # BLAS's own threads would spin on after the product, and slow the search that follows.
         with _blas().limit(limits=1):
-            in_parallel(project, split(len(rows), self._threads, 1024, 64), self._threads)
+            in_parallel(project, split_evenly(len(rows), self._threads, 1024, 64), self._threads)
         return read_only(reduced)

@@ -1,23 +1,13 @@
 """What an index must offer. An adapter needs no base class and no registration."""
 
-from typing import Annotated, Any, Literal, Protocol, TypeAlias, get_args
+from typing import Annotated, Any, Protocol, TypeAlias
 
-import numpy as np
 from annotated_types import Ge
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Vectors: TypeAlias = NDArray[np.float32]
-Ids: TypeAlias = NDArray[np.integer[Any]]
+from nearbench.base.arrays import Ids, Vectors
+
 Count: TypeAlias = Annotated[int, Ge(1)]
 Settings: TypeAlias = dict[str, Any]
-Metric: TypeAlias = Literal["euclidean", "manhattan", "chebyshev", "cosine", "inner_product"]
-
-METRICS: tuple[str, ...] = get_args(Metric)
-
-
-class Unsupported(ValueError):
-    """Raised by an adapter to decline a job. The message is the reason shown to the user."""
 
 
 class Index(Protocol):

@@ -16,7 +16,9 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge
 
-from nearbench.index.protocol import METRICS, Settings, Unsupported
+from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.metrics import DENSE_METRICS, METRICS
+from nearbench.index.protocol import Settings
 
 RESERVED = ("name", "datasets", "pca", "rerank")
 _SIZE_OR_OFF = Annotated[int, Ge(0)] | None
@@ -38,7 +40,7 @@ def adapter_file(name: str) -> Path | None:
     return Path(place) if place.endswith(".py") else None
 
 
-class UnknownIndex(ValueError):
+class UnknownIndex(InputError):
     """The name leads to no class: a mistake of the caller, where other errors are the adapter's."""
 
 
@@ -115,7 +117,7 @@ class Signature:
         for name in params:
             if name not in names:
                 what = "parameter" if allowed is None else "search parameter"
-                raise ValueError(f'{self.name} has no {what} "{name}"; it takes {", ".join(names) or "none"}')
+                raise InputError(f'{self.name} has no {what} "{name}"; it takes {", ".join(names) or "none"}')
         return {name: _checked(f"{self.name}: {name}", kinds[name], value) for name, value in params.items()}
 
 
@@ -128,7 +130,7 @@ def signature_of(adapter: type, name: str) -> Signature:
             raise TypeError(f'{name}: the parameter "{parameter.name}" needs a default')
         if parameter.name in RESERVED or parameter.name in build.keys() & search.keys():
             raise TypeError(f'{name}: the parameter name "{parameter.name}" is reserved or used twice')
-    metrics = tuple(getattr(adapter, "metrics", METRICS))
+    metrics = tuple(getattr(adapter, "metrics", DENSE_METRICS))
     if not set(metrics) <= set(METRICS):
         raise TypeError(f"{name}: metrics must be a list of names from {', '.join(METRICS)}, not {metrics}")
     return Signature(name, build, search, metrics)
@@ -161,4 +163,4 @@ def _checked(where: str, kind: Any, value: Any) -> Any:
         return _validator(kind).validate_python(value)
     except ValueError as error:
         problem = error.errors()[0]["msg"].removeprefix("Input ")  # type: ignore[attr-defined]
-        raise ValueError(f"{where} {problem}, not {value!r}") from None
+        raise InputError(f"{where} {problem}, not {value!r}") from None

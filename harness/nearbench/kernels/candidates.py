@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import aligned_zeros
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array, aligned_zeros
 from nearbench.kernels.compile import helper, inlined
 from nearbench.kernels.distance import (
     Rows,

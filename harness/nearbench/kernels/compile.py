@@ -1,7 +1,6 @@
 """How kernels are compiled and cached, and the few machine instructions that numba lacks."""
 
 import hashlib
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,9 @@ from llvmlite import ir
 from numba.core import cgutils, event, types
 from numba.extending import intrinsic
 
-from nearbench.base.cache import COMPILING, cache_folder
+from nearbench.base.cache import cache_folder
+from nearbench.base.metrics import EUCLIDEAN, INNER_PRODUCT, MANHATTAN
+from nearbench.base.progress import COMPILING, progress
 
 # numba notices edits only in a kernel's own file, so the folder is named after all the shared ones.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -47,7 +48,7 @@ class _Notice(event.Listener):
     def on_start(self, compilation: Any) -> None:
         if not self.given and compilation.data["dispatcher"] in _kernels:
             self.given = True
-            print(COMPILING, file=sys.stderr, flush=True)
+            progress.say(COMPILING)
 
     def on_end(self, compilation: Any) -> None:
         pass
@@ -74,16 +75,16 @@ def vector_name(vector: Any) -> str:
     return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
 
 
-def fold_gap(builder: Any, metric: str, total: Any, left: Any, right: Any) -> Any:
+def fold_gap(builder: Any, metric: int, total: Any, left: Any, right: Any) -> Any:
     """Emit one column's step of a distance, on vectors of floats. Euclidean stays squared."""
     kind, name = total.type, vector_name(total)
-    if metric == "inner_product":
+    if metric == INNER_PRODUCT:
         return call(builder, f"llvm.fmuladd.{name}", kind, builder.fneg(left), right, total)
     gap = builder.fsub(left, right)
-    if metric == "euclidean":
+    if metric == EUCLIDEAN:
         return call(builder, f"llvm.fmuladd.{name}", kind, gap, gap, total)
     gap = call(builder, f"llvm.fabs.{name}", kind, gap)
-    if metric == "manhattan":
+    if metric == MANHATTAN:
         return builder.fadd(total, gap)
     return builder.select(builder.fcmp_ordered(">", total, gap), total, gap)  # a NaN gap wins
 

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import read_only, row_blocks
-from nearbench.index.protocol import METRICS, Array
+from nearbench.base.arrays import Array, read_only, row_blocks
+from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
 from nearbench.kernels.compile import add, helper, inlined, kernel, larger, prefetch
 from nearbench.kernels.heap import offer, sort_heap
 
-EUCLIDEAN, MANHATTAN, CHEBYSHEV, COSINE, INNER_PRODUCT = range(len(METRICS))
 _STORED_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
 _NOTHING = [read_only(np.empty((0, 0), dtype)) for dtype in _STORED_TYPES]
 

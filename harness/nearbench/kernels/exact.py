@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import as_matrix, check_count, check_k, check_metric
-from nearbench.base.threads import available_cores, in_parallel, split
-from nearbench.index.protocol import METRICS, Array
+from nearbench.base.arrays import Array, as_matrix, check_k
+from nearbench.base.metrics import METRICS, check_metric
+from nearbench.base.threads import in_parallel, split_evenly, thread_count
 from nearbench.kernels.candidates import capacity, new_scratch
 from nearbench.kernels.distance import as_rows, compact, measure_candidates, stored_type
 from nearbench.kernels.heap import empty_heaps, merge_and_sort
@@ -29,7 +29,7 @@ class ExactScan:
     """Exact search of checked vectors. With `keep`, their codes are made once and stay in memory."""
 
     def __init__(self, vectors: Array, metric: str, threads: int, keep: bool = True) -> None:
-        self._vectors, self._metric, self._threads = vectors, METRICS.index(metric), threads
+        self._vectors, self._metric, self._threads = vectors, METRICS[metric].kernel, threads
         self._grid = fit_grid(vectors, self._metric)
         self._packing = Packing.CODED if vectors.shape[1] <= MOST_CODED_COLUMNS else Packing.FLOAT
         self._kept = None
@@ -53,7 +53,7 @@ class ExactScan:
         vectors, columns = self._vectors, self._vectors.shape[1]
         copied = stored_type(vectors) != vectors.dtype or not vectors.flags.c_contiguous
         row_bytes = packed_row_bytes(columns, packing) + copied * columns * stored_type(vectors).itemsize
-        for span in split(len(vectors), 1, max(64, _BLOCK_BYTES // max(row_bytes, 1))):
+        for span in split_evenly(len(vectors), 1, max(64, _BLOCK_BYTES // max(row_bytes, 1))):
             yield pack(vectors[span], span.start, self._metric, self._grid, packing, self._threads)
 
     def _sweep(self, queries: Array, k: int, packing: Packing) -> tuple[Array, Array, Array]:
@@ -63,7 +63,7 @@ class ExactScan:
         # Few queries share out the rows, many share out themselves.
         parts = threads if count < 2 * TILE_QUERIES * threads else 1
         most = max(TILE_QUERIES, min(480, 1_500_000 // capacity(k, columns)))
-        chunks = split(count, threads // parts, most, TILE_QUERIES)
+        chunks = split_evenly(count, threads // parts, most, TILE_QUERIES)
         ids, distances = empty_heaps(parts, count, k)
         credit = np.empty((parts, count))
         # Well-rounded data needs a few times k ln(rows / k) hits.
@@ -105,7 +105,7 @@ def exact_neighbors(
     `vectors` may be a memory map: it is read in blocks. `threads` defaults to every core.
     """
     check_metric(metric)
-    threads = available_cores() if threads is None else check_count(threads, "threads")
+    threads = thread_count(threads)
     vectors = as_matrix(vectors, "vectors")
     queries = as_matrix(queries, "queries", vectors.shape[1])
     return ExactScan(vectors, metric, threads, keep=False).search(queries, check_k(k, len(vectors)))
@@ -116,7 +116,7 @@ class Rescorer:
 
     def __init__(self, vectors: Array, metric: str, threads: int, shrink: bool = False) -> None:
         self._rows = as_rows(compact(vectors) if shrink else vectors)
-        self._metric, self._threads = METRICS.index(metric), threads
+        self._metric, self._threads = METRICS[metric].kernel, threads
 
     def distances(self, queries: Array, candidates: Array) -> Array:
         """The distance to each candidate; infinite for -1."""
@@ -137,5 +137,5 @@ class Rescorer:
             )  # fmt: skip
 
         threads = self._threads if 8 * candidates.size * (queries.shape[1] + 64) > _WORTH_A_THREAD else 1
-        in_parallel(measure_chunk, split(len(queries), threads, 1024), threads)
+        in_parallel(measure_chunk, split_evenly(len(queries), threads, 1024), threads)
         return measured, ids

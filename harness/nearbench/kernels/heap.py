@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array
 from nearbench.kernels.compile import inlined, kernel, splat
 
 _GROUP = 8

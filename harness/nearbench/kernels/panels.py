@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import aligned_zeros
-from nearbench.base.threads import in_parallel, split
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array, aligned_zeros
+from nearbench.base.metrics import CHEBYSHEV, MANHATTAN
+from nearbench.base.threads import in_parallel, split_evenly
 from nearbench.kernels.compile import kernel
-from nearbench.kernels.distance import CHEBYSHEV, MANHATTAN, Rows, as_rows, load_row, row_count
+from nearbench.kernels.distance import Rows, as_rows, load_row, row_count
 from nearbench.kernels.quantize import Grid, round_row, row_gates
 from nearbench.kernels.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS
 
@@ -56,7 +56,7 @@ def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packin
     def fill(block: Block) -> None:
         _fill(metric, grid, block, np.empty(columns), np.zeros(4 * words_in_row(columns, packing), np.uint8))
 
-    parts = [part(span) for span in split(panels, threads, panels)]
+    parts = [part(span) for span in split_evenly(panels, threads, panels)]
     if packing != Packing.NONE:
         in_parallel(fill, parts, threads if vectors.size > 100_000 else 1)
     return [part(slice(0, panels)), *parts]

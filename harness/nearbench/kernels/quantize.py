@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import spaced_sample, unit_rows
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array, spaced_sample, unit_rows
+from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
 from nearbench.kernels.compile import add, helper, inlined, larger
-from nearbench.kernels.distance import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
 
 # Wider rows could overflow the tile's 32-bit sums.
 MOST_CODED_COLUMNS = 65_000

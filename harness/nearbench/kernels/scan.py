@@ -10,17 +10,11 @@ A query whose bounds prune too little gives up, and its caller sends it through 
 
 import numpy as np
 
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array
+from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN
 from nearbench.kernels.candidates import Scratch, offer_chosen, settle, settle_all
 from nearbench.kernels.compile import helper, inlined, kernel, lowest_bit
-from nearbench.kernels.distance import (
-    CHEBYSHEV,
-    COSINE,
-    EUCLIDEAN,
-    Rows,
-    load_row,
-    row_count,
-)
+from nearbench.kernels.distance import Rows, load_row, row_count
 from nearbench.kernels.heap import offer_bound
 from nearbench.kernels.panels import Block
 from nearbench.kernels.quantize import Grid, aim, bounds, query_terms, round_row

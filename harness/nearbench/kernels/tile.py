@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic
 
+from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
 from nearbench.kernels.compile import call, fold_gap, splat, vector_name
 
 _configured = numba.config.CPU_FEATURES
@@ -83,16 +84,24 @@ def _minus_widest(builder: Any, total: Any) -> Any:
     return builder.neg(builder.and_(total, _filled(_WORDS, 255)))
 
 
-def _fold(metric: str, builder: Any, total: Any, query: Any, row: Any) -> Any:
+def _fold(metric: int, builder: Any, total: Any, query: Any, row: Any) -> Any:
     return fold_gap(builder, metric, total, query, row)
 
 
-# By metric number. Cosine works on unit rows.
-_CODED_STEPS = (_multiply_add, _add_minima, _widest_gaps, _multiply_add, _multiply_add)
-_FOLDS = {name: partial(_fold, name) for name in ("euclidean", "manhattan", "chebyshev", "inner_product")}
-_FLOAT_STEPS = (*_FOLDS.values(), _FOLDS["inner_product"])
-_STEPS: tuple[Callable[..., Any], ...] = (*_CODED_STEPS, *_FLOAT_STEPS)
-FLOAT_KINDS = len(_CODED_STEPS)
+# How one word adds to a sum. Cosine works on unit rows, so it shares the steps of inner product.
+_CODED_STEPS = {
+    EUCLIDEAN: _multiply_add,
+    MANHATTAN: _add_minima,
+    CHEBYSHEV: _widest_gaps,
+    COSINE: _multiply_add,
+    INNER_PRODUCT: _multiply_add,
+}
+_FLOAT_STEPS = {metric: partial(_fold, metric) for metric in (EUCLIDEAN, MANHATTAN, CHEBYSHEV, INNER_PRODUCT)}
+_FLOAT_STEPS[COSINE] = _FLOAT_STEPS[INNER_PRODUCT]
+FLOAT_KINDS = 1 + max(_CODED_STEPS)
+_STEPS: dict[int, Callable[..., Any]] = _CODED_STEPS | {
+    FLOAT_KINDS + metric: step for metric, step in _FLOAT_STEPS.items()
+}
 
 
 class _Emitter:
@@ -144,7 +153,7 @@ class _Emitter:
 
     def emit(self, step: Callable[..., Any]) -> Any:
         builder = self.builder
-        kind, test = (_WORDS, self._coded_test) if step in _CODED_STEPS else (_DOUBLES, self._float_test)
+        kind, test = (_WORDS, self._coded_test) if step in _CODED_STEPS.values() else (_DOUBLES, self._float_test)
         totals = self._accumulate(kind, step)
         if step is _widest_gaps:
             totals = [[_minus_widest(builder, total) for total in row] for row in totals]
@@ -177,8 +186,8 @@ def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, visits: Any, aim
         emitter, struck = _Emitter(builder, *arrays), cgutils.alloca_once_value(builder, I64(0))
         done = builder.append_basic_block()
         switch = builder.switch(values[0], done)
-        blocks = {step: builder.append_basic_block() for step in dict.fromkeys(_STEPS)}
-        for number, step in enumerate(_STEPS):
+        blocks = {step: builder.append_basic_block() for step in dict.fromkeys(_STEPS.values())}
+        for number, step in _STEPS.items():
             switch.add_case(I64(number), blocks[step])
         for step, block in blocks.items():
             builder.position_at_end(block)

@@ -7,9 +7,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbench.base.arrays import as_matrix, check_count, check_metric
-from nearbench.base.threads import available_cores
-from nearbench.index.protocol import Array, Settings
+from nearbench.base.arrays import Array, as_matrix, check_count
+from nearbench.base.metrics import check_metric
+from nearbench.base.threads import thread_count
+from nearbench.index.protocol import Settings
 from nearbench.knn.neighbors import Neighbors
 from nearbench.workloads.voting import NO_VOTE, check_weights, neighbor_weights, predict, tallies
 
@@ -34,7 +35,7 @@ class _KNN(BaseEstimator):
         check_count(self.n_neighbors, "n_neighbors")
         check_metric(self.metric)
         check_weights(self.weights, self.metric)
-        threads = available_cores() if self.threads is None else check_count(self.threads, "threads")
+        threads = thread_count(self.threads)
         wrappers = {name: value for name, value in (("pca", self.pca), ("rerank", self.rerank)) if value}
         self._recipe = (
             as_matrix(X, "X"),

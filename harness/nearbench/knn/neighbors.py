@@ -1,8 +1,8 @@
 """Neighbours with their true distances, from any index."""
 
-from nearbench.base.arrays import check_k
+from nearbench.base.arrays import Array, check_k
 from nearbench.index.facade import CheckedIndex
-from nearbench.index.protocol import Array, Settings
+from nearbench.index.protocol import Settings
 from nearbench.kernels.exact import ExactScan, Rescorer
 
 

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearbench.base.arrays import Array
+from nearbench.base.errors import Failure, InputError
 from nearbench.base.intervals import student_t
-from nearbench.base.progress import Progress, say
+from nearbench.base.progress import progress
 from nearbench.base.record import Record
 from nearbench.base.threads import available_cores
 from nearbench.data.dataset import Dataset, encode_labels, listed
@@ -20,7 +22,7 @@ from nearbench.data.scaling import SCALINGS, scaled
 from nearbench.data.split import stratified_order
 from nearbench.index.facade import CheckedIndex, searched_metric
 from nearbench.index.pca import check_components
-from nearbench.index.protocol import Array, Settings
+from nearbench.index.protocol import Settings
 from nearbench.knn.neighbors import Neighbors
 from nearbench.report.document import to_html
 from nearbench.report.study import study_blocks
@@ -42,7 +44,7 @@ def blaming(index: str) -> Iterator[None]:
     except ValueError:
         raise
     except Exception as error:
-        raise RuntimeError(f"{index} failed: {type(error).__name__}: {error}") from error
+        raise Failure(f"{index} failed: {type(error).__name__}: {error}") from error
 
 
 @dataclass
@@ -90,7 +92,7 @@ class Study:
 def _index_of(experiment: Experiment, given: Settings) -> tuple[str, Settings]:
     tables = experiment.chosen_tables
     if len(experiment.only) > 1 or len(tables) > 1 or any(len(axis) != 1 for t in tables for axis in t.axes.values()):
-        raise ValueError(
+        raise InputError(
             f"{experiment.where}a study runs on one index with one value for each parameter; choose it with --index"
         )
     name = (experiment.only or [table.name for table in tables] or ["linear"])[0]
@@ -103,17 +105,17 @@ def _prepare(experiment: Experiment, index_params: Settings) -> Study:
     with blaming(index):
         offered = CheckedIndex(index, params).signature.metrics
     data, notes = spec.load(experiment.seed), []
-    say(data.summary())
+    progress.say(data.summary())
     if data.labels is None:
         hint = f"; the columns left out are {listed(data.left_out)}" if data.columns and data.left_out else ""
-        raise ValueError(f"{data.name} has no label to predict; name its column or .npy file with --label{hint}")
+        raise InputError(f"{data.name} has no label to predict; name its column or .npy file with --label{hint}")
     _, classes, targets, query_targets = encode_labels(data, spec.task)
     values, counts = np.unique(targets, return_counts=True)
     if len(values) < 2:
-        raise ValueError(f'{data.name}: one class only, "{data.labels[0]}", so there is nothing to predict')
+        raise InputError(f'{data.name}: one class only, "{data.labels[0]}", so there is nothing to predict')
     rows, folds = len(targets), settings.folds
     if folds > rows:
-        raise ValueError(f"{data.name} has {rows} base rows, too few for {folds} folds")
+        raise InputError(f"{data.name} has {rows} base rows, too few for {folds} folds")
     if classes is not None and (counts < folds).any():
         small = listed([str(name) for name in classes[values[counts < folds]]])
         notes.append(
@@ -124,7 +126,7 @@ def _prepare(experiment: Experiment, index_params: Settings) -> Study:
     smallest = rows - -(-rows // folds)
     ks = sorted(set(experiment.k or [k for k in DEFAULT_KS if k <= smallest]))
     if ks[-1] > smallest:
-        raise ValueError(f"k = {ks[-1]} is more than the {smallest} rows that a training fold holds")
+        raise InputError(f"k = {ks[-1]} is more than the {smallest} rows that a training fold holds")
     check_components(params.get("pca") or 0, smallest, data.vectors.shape[1])
     takes = [metric for metric in _DEFAULT_METRICS if searched_metric(metric, params.get("pca")) in offered]
     metrics: list[Any] = list(dict.fromkeys(spec.metric or experiment.metric or takes or offered[:1]))
@@ -153,10 +155,10 @@ def _cross_validate(study: Study) -> dict[str, Array]:
     """Each figure as (settings, folds), with settings in the order of scaling, metric, vote, k."""
     figures: dict[str, list[Array]] = {}
     count, random = study.folds * study.repeats, np.random.default_rng(study.seed)
-    with Progress(count * len(study.scalings) * len(study.metrics)) as progress:
+    with progress.task(count * len(study.scalings) * len(study.metrics)) as task:
         for number, (train, held) in enumerate(study.splits()):
             if number % study.repeats == 0:
-                progress.begin(f"fold {number + 1} of {count}")
+                task.begin(f"fold {number + 1} of {count}")
             # Training error needs only a sample, and it rides in the same search.
             asked = np.concatenate([held, random.choice(train, min(len(train), _TRAINING_SAMPLE), replace=False)])
             actual, parts = study.targets[asked], {"cv": slice(len(held)), "train": slice(len(held), None)}
@@ -170,7 +172,7 @@ def _cross_validate(study: Study) -> dict[str, Array]:
                         for prefix, part in parts.items():
                             for name, values in study.scores(predicted[:, part], actual[part]).items():
                                 figures.setdefault(f"{prefix}_{name}", []).append(values)
-                    progress.advance()
+                    task.advance()
     return {name: np.concatenate(values).reshape(count, -1).T for name, values in figures.items()}
 
 
@@ -233,7 +235,7 @@ def run_study(
     store.check_writable("knn.csv", "report.html")
     study = _prepare(experiment, {name: value for name, value in index_params.items() if value is not None})
     for note in study.notes:
-        say(note)
+        progress.say(note)
     table = _tabulate(study, _cross_validate(study))
     record = _test(study, table)
     record.facts = {

@@ -12,6 +12,7 @@ import jinja2
 
 from nearbench.base.atomic import write_whole
 from nearbench.base.cache import cache_folder
+from nearbench.base.errors import InputError
 from nearbench.base.text import markdown_text, printable
 
 _MARK = "<!-- Written by nearbench -->"
@@ -137,9 +138,9 @@ def _write_markdown(path: Path, title: str, blocks: list[Block]) -> None:
 
 def write_document(path: Path, title: str, blocks: list[Block]) -> None:
     if path.suffix.lower() not in (".html", ".htm", ".md"):
-        raise ValueError(f"{path}: a report's name must end in .html or .md")
+        raise InputError(f"{path}: a report's name must end in .html or .md")
     if path.is_dir() or (path.exists() and path.stat().st_size and _MARK.encode() not in path.read_bytes()):
-        raise ValueError(f"{path} exists, and nearbench did not write it; choose another name")
+        raise InputError(f"{path} exists, and nearbench did not write it; choose another name")
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".md":
         _write_markdown(path, title, blocks)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearbench.base.arrays import Array
 from nearbench.base.intervals import share_interval
 from nearbench.base.record import Record
 from nearbench.base.text import figure, printable, share
-from nearbench.index.protocol import Array
 from nearbench.report.charts import PALETTE, Spec, chart, number_axis
 from nearbench.report.document import Block, Charts, Heading, Picture, Table, Text
 from nearbench.results.ranking import point_name

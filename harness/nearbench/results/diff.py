@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from nearbench.base.errors import InputError
 from nearbench.base.intervals import Interval, student_t
-from nearbench.base.progress import say
+from nearbench.base.progress import progress
 from nearbench.results.ranking import Row, point_name
 from nearbench.results.scores import IDENTITY, score_run
 
@@ -97,16 +98,16 @@ def diff(
     least change in time or memory that counts, as a share.
     """
     if not (floor >= 0 and 0 <= recall_floor < 1):
-        raise ValueError(f"floors are shares from 0, and under 1 for recall; not {floor} and {recall_floor}")
+        raise InputError(f"floors are shares from 0, and under 1 for recall; not {floor} and {recall_floor}")
     runs = score_run(old), score_run(new)
     before, after = (_by_point(run.table.to_dict("records")) for run in runs)
     shared = before.keys() & after.keys()
     if not shared:
-        raise ValueError(f"{old} and {new} have no point in common; a point is its {', '.join(IDENTITY)}")
+        raise InputError(f"{old} and {new} have no point in common; a point is its {', '.join(IDENTITY)}")
     if changed := {key[0] for key in shared if before[key]["data"] != after[key]["data"]}:
-        raise ValueError(f'the dataset "{min(changed)}" has other rows or queries in {new} than in {old}')
+        raise InputError(f'the dataset "{min(changed)}" has other rows or queries in {new} than in {old}')
     if runs[0].machines.keys() != runs[1].machines.keys():
-        say("the runs come from different machines, so times may differ for that reason alone")
+        progress.say("the runs come from different machines, so times may differ for that reason alone")
     rows = [
         dict(zip(IDENTITY, key, strict=True)) | {"name": point_name(key[5], json.loads(key[6])), "note": ""} | change
         for key in before | after

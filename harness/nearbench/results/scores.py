@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearbench.base.arrays import Array, counted
+from nearbench.base.errors import InputError
 from nearbench.base.intervals import Interval, quantile_interval, share_interval, time_interval
+from nearbench.base.metrics import METRICS
 from nearbench.base.record import Record
 from nearbench.base.text import spreadsheet_text
-from nearbench.index.protocol import Array
 from nearbench.results.store import Store
 from nearbench.workloads.truth import as_near_as
-from nearbench.workloads.voting import counted, neighbor_weights, predict, regression_errors
+from nearbench.workloads.voting import neighbor_weights, predict, regression_errors
 
 IDENTITY = ["dataset", "scaling", "metric", "k", "threads", "index", "params"]
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
@@ -83,7 +85,7 @@ def score(outcome: Record, truth: Record) -> dict[str, Any]:
         "recall_single": float(_recalls(arrays["single_ids"], arrays["single_distances"], true, metric).mean()),
         "recall_p05": float(np.quantile(recalls, 0.05, method="lower")),
         "share_recall_under_half": float((recalls < 0.5).mean()),
-        "distance_ratio": np.nan if metric == "inner_product" else _distance_ratio(ids, distances, true[:count]),
+        "distance_ratio": np.nan if METRICS[metric].signed else _distance_ratio(ids, distances, true[:count]),
         "recalls": recalls,
         "latency_ms": (1000 * np.quantile(arrays["single_s"], LATENCY_QUANTILES)).tolist(),
     }
@@ -104,7 +106,7 @@ def score_run(folder: str | os.PathLike[str]) -> ScoredRun:
     def load(kind: str, key: str) -> Record:
         if record := store.load(kind, key):
             return record
-        raise ValueError(f"{folder}: the stored file {kind}/{key}.npz is missing or damaged; run the experiment again")
+        raise InputError(f"{folder}: the stored file {kind}/{key}.npz is missing or damaged; run the experiment again")
 
     truth = lru_cache(2)(lambda key: load("truth", key))
     for point in manifest["points"]:

@@ -20,7 +20,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nearbench.base.atomic import PARTIAL, write_whole
-from nearbench.base.progress import say
+from nearbench.base.errors import InputError
+from nearbench.base.progress import progress
 from nearbench.base.record import Record, digest
 
 FORMAT_VERSION = 1
@@ -36,18 +37,18 @@ class Store:
         try:
             return json.loads(path.read_bytes()) if path.exists() else {}
         except ValueError:
-            raise ValueError(f"{path} is damaged; delete it and run again") from None
+            raise InputError(f"{path} is damaged; delete it and run again") from None
 
     def manifest(self, required: bool = True) -> dict[str, Any]:
         manifest = self._json("run.json")
         if required and self.folder.is_file():
-            raise ValueError(f"{self.folder} is a file; give the run's folder, {self.folder.parent}")
+            raise InputError(f"{self.folder} is a file; give the run's folder, {self.folder.parent}")
         if required and not manifest:
-            raise ValueError(
+            raise InputError(
                 f"{self.folder} holds no stored run; make one with: nearbench run SOURCE --out {self.folder}"
             )
         if manifest and manifest.get("format_version") != FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"{self.folder} has format version {manifest.get('format_version')}, and this nearbench reads "
                 f"version {FORMAT_VERSION}; upgrade nearbench"
             )
@@ -65,11 +66,11 @@ class Store:
 
     def check_writable(self, *outputs: str) -> None:
         if any(path.exists() and not path.is_dir() for path in (self._root, *self._root.parents)):
-            raise ValueError(f"{self.folder} is not a folder; choose another --out")
+            raise InputError(f"{self.folder} is not a folder; choose another --out")
         self.manifest(required=False)
         for name in outputs:
             if not self.is_ours(name):
-                raise ValueError(f"{self.folder / name} is not as nearbench wrote it; move it, or choose another --out")
+                raise InputError(f"{self.folder / name} is not as nearbench wrote it; move it, or choose another --out")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -79,10 +80,10 @@ class Store:
             try:
                 lock.acquire(blocking=False)
             except Timeout:
-                say(f"waiting for another run in {self.folder}")
+                progress.say(f"waiting for another run in {self.folder}")
                 lock.acquire()
         except PermissionError as error:
-            raise ValueError(f"cannot write to {self.folder}: {error.strerror}; choose another --out") from None
+            raise InputError(f"cannot write to {self.folder}: {error.strerror}; choose another --out") from None
         try:
             for leftover in self._root.rglob(f"*{PARTIAL}"):
                 leftover.unlink()

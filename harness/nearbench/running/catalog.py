@@ -14,6 +14,7 @@ from typing import Any
 
 from nearbench.base.atomic import write_whole
 from nearbench.base.cache import cache_folder
+from nearbench.base.errors import InputError
 from nearbench.base.record import digest
 from nearbench.base.threads import available_cores, in_parallel
 from nearbench.index.protocol import Settings
@@ -76,10 +77,10 @@ def run_checks(index: str, params: Settings) -> Iterator[tuple[str, str | None]]
     name = anchored(index, Path())
     description = describe({name: [params]})[name]
     for mistake in [description.unknown] if description.unknown else [text for _, text in description.mistakes]:
-        raise ValueError(mistake)
+        raise InputError(mistake)
     if description.problem:
         if description.problem[0] == "unsupported":
-            raise ValueError(description.problem[1])
+            raise InputError(description.problem[1])
         yield "import", description.problem[1]
         return
     with ExitStack() as workers:

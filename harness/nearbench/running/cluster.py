@@ -11,7 +11,8 @@ from typing import Any
 
 from nearbench import __version__
 from nearbench.base.cache import cache_folder
-from nearbench.base.progress import Progress, say
+from nearbench.base.errors import InputError
+from nearbench.base.progress import Task, progress
 from nearbench.base.record import Record, digest
 from nearbench.index.registry import adapter_file
 from nearbench.running.executor import step_name
@@ -60,11 +61,11 @@ class ClusterExecutor:
         try:
             from distributed import Client
         except ModuleNotFoundError:
-            raise ValueError("--scheduler needs Dask; run: pip install distributed") from None
+            raise InputError("--scheduler needs Dask; run: pip install distributed") from None
         try:
             self._client = Client(address, timeout=_CONNECT_S, set_as_default=False, name=f"nearbench-{os.getpid()}")
         except (OSError, ValueError) as error:
-            raise ValueError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+            raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._address, self._surveyed = address, dict[str, dict[str, Any]]()
         try:
             self._workers()
@@ -93,7 +94,7 @@ class ClusterExecutor:
                 with suppress(OSError, KeyError):  # it left while we asked
                     if (theirs := self._on(worker, their_version)) != __version__:
                         has = f"nearbench version {theirs}" if theirs else "no nearbench"
-                        raise ValueError(
+                        raise InputError(
                             f"the Dask worker {worker} has {has}, and this is version "
                             f"{__version__}; install the same on both"
                         )
@@ -101,7 +102,7 @@ class ClusterExecutor:
             if workers := {worker: self._surveyed[worker] for worker in live if worker in self._surveyed}:
                 return workers
             if not told:
-                say(f"the scheduler has no workers; waiting up to {_WAIT_FOR_WORKERS_S // 60} minutes for one")
+                progress.say(f"the scheduler has no workers; waiting up to {_WAIT_FOR_WORKERS_S // 60} minutes for one")
             told = True
             time.sleep(0.2)
         raise ConnectionError(f"no worker joined the Dask scheduler at {self._address}")
@@ -133,14 +134,14 @@ class ClusterExecutor:
         searches = [point.search for point in points]
         return self._client.submit(_run, job, searches, problem.key, adapter, workers=[worker], pure=False)
 
-    def execute(self, builds: list[list[Point]], progress: Progress) -> Generator[tuple[Point, Record], None, None]:
+    def execute(self, builds: list[list[Point]], task: Task) -> Generator[tuple[Point, Record], None, None]:
         waiting, losses = deque(builds), Counter[Point]()
         running: dict[str, tuple[str, list[Point], Any]] = {}
         while waiting or running:
             for machine, worker in self._one_each().items():
                 if waiting and machine not in running:
                     points = waiting.popleft()
-                    progress.begin(f"{step_name(points)} on {machine}")
+                    task.begin(f"{step_name(points)} on {machine}")
                     running[machine] = worker, points, None
                     with suppress(OSError, KeyError):
                         running[machine] = worker, points, self._submit(worker, points)
@@ -157,7 +158,7 @@ class ClusterExecutor:
                 except Exception as error:  # the cluster's trouble: the job itself reports its own
                     losses[points[0]] += 1
                     if losses[points[0]] < _MOST_LOSSES:
-                        say(f"{error}; its job will run again")
+                        progress.say(f"{error}; its job will run again")
                         waiting.appendleft(points)
                         continue
                     facts = {"status": "failed", "error": f"{type(error).__name__}: {error}", "log": ""}

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any, Protocol
 
-from nearbench.base.progress import Progress
+from nearbench.base.progress import Task
 from nearbench.base.record import Record
 from nearbench.results.ranking import point_name
 from nearbench.running.machine import still_current, this_machine
@@ -17,7 +17,7 @@ class Executor(Protocol):
 
     def still_current(self, machine: str, fingerprints: list[dict[str, Any]]) -> list[bool]: ...
 
-    def execute(self, builds: list[list[Point]], progress: Progress) -> Generator[tuple[Point, Record], None, None]:
+    def execute(self, builds: list[list[Point]], task: Task) -> Generator[tuple[Point, Record], None, None]:
         """Outcomes as they arrive. All points are of one problem, and those of a list share a job."""
 
     def close(self) -> None: ...
@@ -36,10 +36,10 @@ class LocalExecutor:
     def still_current(self, machine: str, fingerprints: list[dict[str, Any]]) -> list[bool]:
         return still_current(fingerprints)
 
-    def execute(self, builds: list[list[Point]], progress: Progress) -> Generator[tuple[Point, Record], None, None]:
+    def execute(self, builds: list[list[Point]], task: Task) -> Generator[tuple[Point, Record], None, None]:
         with builds[0][0].problem.data_file() as data:
             for points in builds:
-                progress.begin(step_name(points))
+                task.begin(step_name(points))
                 with closing(run_job(points[0].job, [point.search for point in points], data)) as outcomes:
                     yield from zip(points, outcomes, strict=True)
 

@@ -4,17 +4,19 @@ import json
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar
 
 import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from nearbench.base.errors import InputError
+from nearbench.base.metrics import METRICS
 from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.dataset import Dataset
 from nearbench.data.load import is_file, is_label_file, is_named, load_dataset, name_of
 from nearbench.data.readers.formats import naming
 from nearbench.data.scaling import Scaling
-from nearbench.index.protocol import Count, Metric, Settings
+from nearbench.index.protocol import Count, Settings
 from nearbench.index.registry import anchored
 from nearbench.results.store import STORE
 
@@ -25,6 +27,10 @@ def as_list(value: Any) -> list[Any]:
 
 
 _Item = TypeVar("_Item")
+if TYPE_CHECKING:
+    Metric: TypeAlias = str
+else:
+    Metric = Literal[tuple(METRICS)]
 Axis: TypeAlias = Annotated[list[_Item], Field(min_length=1), BeforeValidator(as_list)]
 Seconds: TypeAlias = Annotated[float, BeforeValidator(parse_seconds)]
 Bytes: TypeAlias = Annotated[int, BeforeValidator(parse_bytes)]
@@ -127,7 +133,7 @@ class Experiment(Strict):
 
     def out_folder(self, out: str | os.PathLike[str] | None) -> Path:
         if not isinstance(out, str | os.PathLike | None):
-            raise ValueError("the second argument is the output folder; pass labels as label=, and queries as queries=")
+            raise InputError("the second argument is the output folder; pass labels as label=, and queries as queries=")
         if out is None and self._origin and self.title == "experiment" and (self._origin.parent / STORE).is_dir():
             return self._origin.parent  # a proposed matrix goes on in the folder that it was written to
         return (
@@ -136,7 +142,7 @@ class Experiment(Strict):
 
     def only_dataset(self, command: str) -> DatasetSpec:
         if len(self.dataset) > 1:
-            raise ValueError(f"{self.where}{command} takes one dataset, and the file has {len(self.dataset)}")
+            raise InputError(f"{self.where}{command} takes one dataset, and the file has {len(self.dataset)}")
         return self.dataset[0]
 
     def to_toml(self, folder: Path) -> str:
@@ -199,9 +205,9 @@ def _read_file(path: Path) -> Settings:
         document = tomllib.loads(text)
         json.dumps(document, allow_nan=False)
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}") from None
     except (TypeError, ValueError):
-        raise ValueError(f"{path}: values must be finite numbers, text or booleans; put quotes around a date") from None
+        raise InputError(f"{path}: values must be finite numbers, text or booleans; put quotes around a date") from None
     return document
 
 
@@ -217,14 +223,14 @@ def load_experiment(source: Any, options: Settings) -> Experiment:
     try:
         experiment = Experiment.model_validate(document | options)
     except ValidationError as error:
-        raise ValueError(f"{f'{origin}: ' if origin else ''}{_explained(error)}") from None
+        raise InputError(f"{f'{origin}: ' if origin else ''}{_explained(error)}") from None
     experiment._origin, experiment._only = origin, only
     if not all(isinstance(name, str) for name in only):
-        raise ValueError("index must be names, such as 'faiss' or 'file.py:Class', that a fresh process can load")
+        raise InputError("index must be names, such as 'faiss' or 'file.py:Class', that a fresh process can load")
     for number, spec in enumerate(experiment.dataset):
         for key in ("source", "queries", "neighbors", "label") if origin else ():
             if not isinstance(getattr(spec, key), str | None) and (key != "label" or type(spec.label) is not int):
-                raise ValueError(
+                raise InputError(
                     f"{origin}: [[dataset]] {number + 1}: {key} should be one text, not {getattr(spec, key)!r}"
                 )
         for key in spec.path_keys() if origin else ():
@@ -232,5 +238,5 @@ def load_experiment(source: Any, options: Settings) -> Experiment:
         try:
             experiment.dataset[number] = DatasetSpec.model_validate(dict(spec) | per_dataset)
         except ValidationError as error:
-            raise ValueError(_explained(error)) from None
+            raise InputError(_explained(error)) from None
     return experiment

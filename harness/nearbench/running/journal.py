@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from nearbench.base.progress import say
+from nearbench.base.progress import progress
 from nearbench.base.record import Record
 from nearbench.data.problem import Problem
 from nearbench.results.store import Store
@@ -33,7 +33,7 @@ class Journal:
                 truth = compute_truth(problem, k)
             self._store.save("truth", problem.truth_key, truth)
         if note := disagreement(problem, truth.arrays["distances"]):
-            say(note)
+            progress.say(note)
             self.notes.append(note)
         return truth
 

@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from nearbench.base.cache import cache_folder
+from nearbench.base.progress import progress
 from nearbench.base.record import digest
 from nearbench.base.threads import available_cores
 
@@ -44,13 +45,11 @@ def machine_lock() -> Iterator[None]:
     """One timed job at a time, among all of this user's runs and Dask workers on the machine."""
     from filelock import FileLock, Timeout
 
-    from nearbench.base.progress import say
-
     lock = FileLock(cache_folder("locks") / f"{digest(platform.node())}.lock")
     try:
         lock.acquire(timeout=3)
     except Timeout:
-        say("waiting for another nearbench job on this machine")
+        progress.say("waiting for another nearbench job on this machine")
         lock.acquire()
     try:
         yield

@@ -8,13 +8,14 @@ from itertools import product
 from typing import Any
 
 from nearbench.base.arrays import check_k
-from nearbench.base.progress import say
+from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.progress import progress
 from nearbench.base.record import digest
 from nearbench.base.threads import available_cores
 from nearbench.data.problem import Problem, Source
 from nearbench.index.facade import check_supported
 from nearbench.index.pca import check_components
-from nearbench.index.protocol import Settings, Unsupported
+from nearbench.index.protocol import Settings
 from nearbench.index.registry import installed
 from nearbench.running.catalog import Description, describe
 from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec
@@ -71,16 +72,16 @@ def _problems(experiment: Experiment) -> list[Problem]:
         if data.labels is not None and data.query_labels is None:
             data.notes.append("the queries have no labels, so there is no accuracy")
         source = Source(data, spec.task, experiment.seed)
-        say(data.summary())
+        progress.say(data.summary())
         namesakes = {
             (p.source.content, p.source.labelling) for p in problems.values() if p.source.data.name == data.name
         }
         if namesakes - {(source.content, source.labelling)}:
-            raise ValueError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
+            raise InputError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
         try:
             check_k(max(experiment.k or [1]), len(data.vectors))
         except ValueError as error:
-            raise ValueError(f"{experiment.where}{data.name}: {error}") from None
+            raise InputError(f"{experiment.where}{data.name}: {error}") from None
         for scaling, metric in product(_scalings(experiment, spec), _metrics(experiment, spec, data.metric)):
             problems[data.name, scaling, metric] = Problem(source, scaling, metric)
     return list(problems.values())
@@ -89,7 +90,7 @@ def _problems(experiment: Experiment) -> list[Problem]:
 def single_problem(experiment: Experiment, command: str) -> Problem:
     spec = experiment.only_dataset(command)
     if len(_metrics(experiment, spec)) * len(_scalings(experiment, spec)) > 1:
-        raise ValueError(f"{experiment.where}{command} takes one metric and one scaling")
+        raise InputError(f"{experiment.where}{command} takes one metric and one scaling")
     return _problems(experiment)[0]
 
 
@@ -100,7 +101,7 @@ def _check_size(experiment: Experiment) -> None:
         if spec.title in (index.datasets or [spec.title])
     )  # fmt: skip
     if count > MOST_POINTS:
-        raise ValueError(
+        raise InputError(
             f"{experiment.where}the matrix has {count} points, and the limit is {MOST_POINTS}; split it up"
         )
 
@@ -112,16 +113,16 @@ def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[st
     for table in tables:
         place = f"{experiment.where}[[index]] {experiment.index.index(table) + 1}: "
         if strangers := set(table.datasets or ()) - set(titles):
-            raise ValueError(f'{place}there is no dataset "{min(strangers)}"; the file has {", ".join(titles)}')
+            raise InputError(f'{place}there is no dataset "{min(strangers)}"; the file has {", ".join(titles)}')
         if empty := [name for name, axis in table.axes.items() if not axis]:
-            raise ValueError(f"{place}{empty[0]} is an empty list; give it at least one value")
+            raise InputError(f"{place}{empty[0]} is an empty list; give it at least one value")
         singles = [{}, *({name: value} for name, axis in table.axes.items() for value in axis)]
         values.setdefault(experiment.locate(table.name), []).extend(singles)
         places.setdefault(experiment.locate(table.name), []).extend([place] * len(singles))
     descriptions = describe(values)
     for name, description in descriptions.items():
         for position, mistake in [(0, description.unknown)] if description.unknown else description.mistakes:
-            raise ValueError(f"{places[name][position]}{mistake}")
+            raise InputError(f"{places[name][position]}{mistake}")
     return descriptions
 
 
@@ -134,9 +135,9 @@ def _propose(
     for name in names:
         description, asked = descriptions[experiment.locate(name)], name in experiment.only
         if description.unknown:
-            raise ValueError(description.unknown)
+            raise InputError(description.unknown)
         if not asked and description.problem and description.problem[0] != "unsupported":
-            say(f"leaving out {name}: {description.problem[1]}")
+            progress.say(f"leaving out {name}: {description.problem[1]}")
         # Nobody's vectors go to a server unless they ask for that.
         if not asked and (description.problem or description.server):
             continue

@@ -12,8 +12,7 @@ from typing import Any, Self
 
 import psutil
 
-from nearbench.base.cache import COMPILING
-from nearbench.base.progress import say
+from nearbench.base.progress import COMPILING, progress
 from nearbench.base.record import Record
 from nearbench.base.text import size
 
@@ -82,7 +81,7 @@ class Worker:
                     if not output:
                         sources.remove(self._output)
                     elif output.startswith(COMPILING.encode()) and len(self._head) < _LOG_END_BYTES:
-                        say(COMPILING)
+                        progress.say(COMPILING)
                         deadline += 60
                 if self._process.poll() is not None and not self._channel.poll():
                     raise EOFError

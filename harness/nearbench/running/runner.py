@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from nearbench.base.progress import Progress, say
+from nearbench.base.progress import progress
 from nearbench.base.record import digest
 from nearbench.report.comparison import comparison_html
 from nearbench.results.scores import COLUMNS, ScoredRun, score_run, to_csv
@@ -63,16 +63,16 @@ def _effort(points: list[Point]) -> float:
 def _measure(plan: Plan, journal: Journal, executor: Executor, pending: list[Point]) -> None:
     builds = group_builds(pending)
     shares = {point: _effort(points) / len(points) for points in builds for point in points}
-    with Progress(sum(shares.values())) as progress:
+    with progress.task(sum(shares.values())) as task:
         for problem in plan.problems:
             if ours := [points for points in builds if points[0].problem is problem]:
-                progress.begin(f"{problem.source.data.name}: exact neighbours")
+                task.begin(f"{problem.source.data.name}: exact neighbours")
             journal.truth(problem)
             if ours:
-                with closing(executor.execute(ours, progress)) as outcomes:
+                with closing(executor.execute(ours, task)) as outcomes:
                     for point, outcome in outcomes:
                         journal.add(point, outcome)
-                        progress.advance(shares[point])
+                        task.advance(shares[point])
             problem.release()
 
 
@@ -103,7 +103,7 @@ def run_experiment(
                 if point.refusal:
                     journal.refuse(point)
             pending = _still_to_do(plan, store, journal, executor, force)
-            say(f"{len(plan.points)} points, {len(pending)} to measure")
+            progress.say(f"{len(plan.points)} points, {len(pending)} to measure")
             try:
                 _measure(plan, journal, executor, pending)
             finally:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Any
 
+from nearbench.base.metrics import METRICS
 from nearbench.base.record import digest
 from nearbench.data.problem import Problem
 from nearbench.index.facade import searched_metric
@@ -99,7 +100,7 @@ def proposed(plan: Plan, k: int) -> list[Candidate]:
 
 def without_pca(candidates: list[Candidate], problem: Problem) -> list[Candidate]:
     """The builds that PCA could serve, and that no proposal tries with it."""
-    if problem.columns < 24 or problem.rows < 1000 or problem.metric in ("manhattan", "chebyshev"):
+    if problem.columns < 24 or problem.rows < 1000 or not METRICS[problem.metric].survives_pca:
         return []
     swept = [(c.index, {n: v for n, v in c.built.items() if n != "pca"}) for c in candidates if "pca" in c.built]
     return [c for c in candidates if "pca" not in c.built and (c.index, c.built) not in swept]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from nearbench.base.errors import InputError
 from nearbench.base.text import figure, size
 from nearbench.results.ranking import Row, cost
 
@@ -19,12 +20,12 @@ class Goal:
 
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
-            raise ValueError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}")
+            raise InputError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}")
         if self.recall is None and self.accuracy is None:
-            raise ValueError("tune needs a target; give --recall or --accuracy, such as --recall 0.95")
+            raise InputError("tune needs a target; give --recall or --accuracy, such as --recall 0.95")
         for name, target in (("recall", self.recall), ("accuracy", self.accuracy)):
             if target is not None and not 0 < target <= 1:
-                raise ValueError(f"{name} must be above 0 and at most 1, not {target}")
+                raise InputError(f"{name} must be above 0 and at most 1, not {target}")
 
     @property
     def counts_memory(self) -> bool:

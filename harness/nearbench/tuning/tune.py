@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from nearbench.base.progress import Countdown, say
+from nearbench.base.errors import InputError
+from nearbench.base.progress import progress
 from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.load import is_file, is_named
 from nearbench.index.protocol import Settings
@@ -40,7 +41,7 @@ def _parsed(name: str, parse: Any, value: Any) -> Any:
     try:
         return None if value is None else parse(value)
     except ValueError as error:
-        raise ValueError(f"{name} {error}") from None
+        raise InputError(f"{name} {error}") from None
 
 
 def _code(plan: Plan, winner: Row) -> str:
@@ -93,11 +94,11 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
     plan = make_plan(experiment)
     problem = plan.problems[0]
     if len(plan.problems) > 1 or len(plan.experiment.k or []) > 1 or len(plan.experiment.threads or []) > 1:
-        raise ValueError(f"{experiment.where}tune takes one metric, scaling, k and thread count")
+        raise InputError(f"{experiment.where}tune takes one metric, scaling, k and thread count")
     if problem.query_count < 2:
-        raise ValueError("tune needs at least 2 queries: some to search with, and others to confirm")
+        raise InputError("tune needs at least 2 queries: some to search with, and others to confirm")
     if goal.accuracy and problem.source.targets.get("targets", pd.Series(dtype=float)).dtype.kind == "f":
-        raise ValueError(
+        raise InputError(
             "--accuracy needs classes for the rows and the queries of "
             f"{problem.source.data.name}; name them with --label"
         )
@@ -137,10 +138,10 @@ def tune(
         journal = Journal(store, plan)
         tuner = Tuner(plan, journal, goal, deadline)
         try:
-            with Countdown(deadline) as progress:
-                tuner.search(progress)
+            with progress.task(max(deadline - time.monotonic(), 0.001)) as task:
+                tuner.search(task)
         except KeyboardInterrupt:
-            say("interrupted; this is the best so far")
+            progress.say("interrupted; this is the best so far")
         qualified, headline = tuner.qualified(), _headline(tuner, goal)
         if untried := list(tuner.fates.values()).count(NOT_REACHED):
             headline += f" The budget left {untried} of {len(tuner.fates)} builds untried."

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from nearbench.base.progress import Progress, say
+from nearbench.base.progress import Task, progress
 from nearbench.base.text import share, size
 from nearbench.results.ranking import Row, speed
 from nearbench.running.journal import Journal
@@ -137,7 +137,7 @@ class Tuner:
     def _has_time(self, trials: int) -> bool:
         return self._left() > trials * _LEAST_TRIAL_S
 
-    def _drain(self, progress: Progress, share_of_budget: float, urgent_only: bool = False) -> None:
+    def _drain(self, task: Task, share_of_budget: float, urgent_only: bool = False) -> None:
         stop, agenda = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S, self._agenda
         while any(not (urgent_only and prospect.guess) for prospect in agenda.waiting):
             # The first answer is worth running over for.
@@ -149,7 +149,8 @@ class Tuner:
                     raise Abandoned(fate)
                 if self.qualified() and prospect.build_s > self._left():
                     raise Abandoned(NOT_REACHED)
-                progress.begin(prospect.candidate.name)
+                task.follow_clock()
+                task.begin(prospect.candidate.name)
                 self._try_in_full(prospect)
             except Abandoned as fate:
                 self.fates[prospect.candidate.name] = str(fate)
@@ -159,7 +160,7 @@ class Tuner:
     def _after_failure(self, prospect: Prospect, reason: str) -> None:
         """A proposed build that fails is news. One that the tuner made up may only need other settings."""
         if prospect.candidate.key in {candidate.key for candidate in self._proposed}:
-            say(f"leaving out {prospect.candidate.name}: {reason}")
+            progress.say(f"leaving out {prospect.candidate.name}: {reason}")
         else:
             for candidate in refitted(self._plan, prospect.candidate, self._k):
                 self._agenda.add(replace(prospect, candidate=candidate))
@@ -193,7 +194,7 @@ class Tuner:
         lean = [candidate.without_rerank() for candidate in candidates if self._goal.counts_memory]
         return list({candidate.key: candidate for candidate in (*candidates, *lean)}.values())
 
-    def _screen(self, candidates: list[Candidate], reducible: list[Candidate], progress: Progress) -> list[Candidate]:
+    def _screen(self, candidates: list[Candidate], reducible: list[Candidate], task: Task) -> list[Candidate]:
         """Put candidates on the agenda, with what a sample says of them. Return those that must wait."""
         stop = time.monotonic() + self._left() * 0.35
         for number, candidate in enumerate(candidates):
@@ -202,7 +203,8 @@ class Tuner:
             prospect = Prospect(candidate)
             # A sample is of no use without time for a build after it.
             if self._problem.rows >= _FEWEST_ROWS_TO_SAMPLE and self._has_time(2):
-                progress.begin(f"sample: {candidate.name}")
+                task.follow_clock()
+                task.begin(f"sample: {candidate.name}")
                 # What fails or is slow on few rows may yet work on all of them. It goes last.
                 with suppress(Abandoned):
                     prospect = self._on_sample(candidate)
@@ -211,7 +213,7 @@ class Tuner:
                 self._add_behind_pca(prospect)
         return []
 
-    def search(self, progress: Progress) -> None:
+    def search(self, task: Task) -> None:
         candidates = self._and_lean(self._proposed)
         reducible = without_pca(candidates, self._problem)
         # Exact indexes always qualify, so they set the bar that the sample is judged by.
@@ -227,14 +229,14 @@ class Tuner:
                 series = Dimensions.series(candidate)
                 self._agenda.add(Prospect(candidate, math.inf if series and series in begun else 0))
                 begun.add(series)
-            self._drain(progress, 0.45, urgent_only=True)
-            waiting = self._screen([c for c in others if c not in later], reducible, progress) + later
+            self._drain(task, 0.45, urgent_only=True)
+            waiting = self._screen([c for c in others if c not in later], reducible, task) + later
             for candidate in first:
                 if candidate in reducible:
                     self._add_behind_pca(Prospect(candidate))
             while waiting:
-                self._drain(progress, 0.8)
-                waiting = self._screen(waiting, reducible, progress)
-            self._drain(progress, 1)
+                self._drain(task, 0.8)
+                waiting = self._screen(waiting, reducible, task)
+            self._drain(task, 1)
         for prospect in self._agenda.waiting:
             self.fates.setdefault(prospect.candidate.name, self._hopeless(prospect) or NOT_REACHED)

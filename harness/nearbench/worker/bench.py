@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import read_only, spaced_sample
+from nearbench.base.arrays import Vectors, read_only, spaced_sample
+from nearbench.base.errors import Unsupported
 from nearbench.base.record import Record
 from nearbench.index.facade import CheckedIndex
-from nearbench.index.protocol import Settings, Unsupported, Vectors
+from nearbench.index.protocol import Settings
 from nearbench.index.registry import UnknownIndex, load_adapter, signature_of
 from nearbench.running.machine import CpuMeter, loaded_code
 from nearbench.worker.memory import start_meter

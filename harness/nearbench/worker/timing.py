@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import check_ids
+from nearbench.base.arrays import Array, Vectors, check_ids
 from nearbench.base.intervals import time_interval
-from nearbench.index.protocol import Array, Vectors
 
 _MOST_SINGLES = 1000
 _FEWEST_SINGLES = 20

@@ -6,39 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import check_k, row_blocks
+from nearbench.base.arrays import Array, check_k
 from nearbench.base.atomic import replacing
-from nearbench.base.progress import say
+from nearbench.base.errors import Failure, InputError
+from nearbench.base.metrics import METRICS, plain_distances
+from nearbench.base.progress import progress
 from nearbench.base.record import Record
-from nearbench.base.threads import available_cores, split
+from nearbench.base.threads import available_cores, split_evenly
 from nearbench.data.problem import Problem
-from nearbench.index.protocol import Array
 
 TIE_TOLERANCE = 1e-5
 _SPOT_CHECKS = 3
 
 
 def as_near_as(distances: Array, kth: Array, metric: str) -> Array:
-    # A cosine near 1 leaves only rounding in its distance.
-    return distances <= kth + TIE_TOLERANCE * np.abs(kth) + (1e-14 if metric == "cosine" else 0)
-
-
-def plain_distances(vectors: Array, queries: Array, metric: str) -> Array:
-    """(queries, rows) by NumPy alone, for a few queries: the check on the scan, and on adapters."""
-    result = np.empty((len(queries), len(vectors)))
-    for block in row_blocks(vectors, 1 << 15):
-        rows = vectors[block].astype(np.float64)
-        for query, out in zip(queries.astype(np.float64), result[:, block], strict=True):
-            if metric == "inner_product":
-                out[:] = -np.vecdot(rows, query)
-            elif metric == "cosine":
-                lengths = np.sqrt(np.vecdot(rows, rows)) * np.sqrt(query @ query)
-                out[:] = 1 - np.vecdot(rows, query) / np.where(lengths > 0, lengths, 1)
-            elif metric == "euclidean":
-                out[:] = np.sqrt(np.vecdot(gaps := rows - query, gaps))
-            else:
-                out[:] = (np.sum if metric == "manhattan" else np.max)(np.abs(rows - query), axis=1)
-    return result
+    return distances <= kth + TIE_TOLERANCE * np.abs(kth) + METRICS[metric].rounding
 
 
 def checked_neighbors(vectors: Array, queries: Array, k: int, metric: str, threads: int) -> tuple[Array, Array]:
@@ -47,10 +29,11 @@ def checked_neighbors(vectors: Array, queries: Array, k: int, metric: str, threa
 
     ids, distances = ExactScan(vectors, metric, threads, keep=False).search(queries, k)
     for number, plain in enumerate(plain_distances(vectors, queries[:_SPOT_CHECKS], metric)):
-        rounding = 1e-12 * (np.abs(plain).max() if metric == "inner_product" else metric == "cosine")
+        # Products of opposite signs cancel, and leave the rounding of the largest.
+        rounding = 1e-12 * np.abs(plain).max() if METRICS[metric].signed else 100 * METRICS[metric].rounding
         expected = np.sort(np.partition(plain, k - 1)[:k])
         if not all(np.allclose(found, expected, 1e-9, rounding) for found in (plain[ids[number]], distances[number])):
-            raise RuntimeError("the exact scan disagrees with NumPy; please report this, with your CPU's model")
+            raise Failure("the exact scan disagrees with NumPy; please report this, with your CPU's model")
     return ids, distances
 
 
@@ -64,7 +47,7 @@ def true_distances(problem: Problem, ids: Array, first_query: int = 0) -> Array:
         return Rescorer(vectors, problem.metric, available_cores()).distances(queries, ids)
     # Other layouts would be converted whole, so fetch only the rows that are needed.
     distances = np.empty(ids.shape)
-    for part in split(len(ids), 1, max(1, (1 << 22) // (ids.shape[1] * problem.columns))):
+    for part in split_evenly(len(ids), 1, max(1, (1 << 22) // (ids.shape[1] * problem.columns))):
         places = np.where(ids[part] >= 0, np.arange(ids[part].size).reshape(-1, ids.shape[1]), -1)
         distances[part] = Rescorer(vectors[ids[part].ravel()], problem.metric, 1).distances(queries[part], places)
     return distances
@@ -112,7 +95,7 @@ def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> 
 
     output, experiment = Path(output), load_experiment(source, options)
     if output.exists() and output.stat().st_size and not written_by_us(output):
-        raise ValueError(f"{output} exists, and nearbench did not write it; choose another name")
+        raise InputError(f"{output} exists, and nearbench did not write it; choose another name")
     problem = single_problem(experiment, "truth")
     k = check_k(max(experiment.k or [min(100, problem.rows)]), problem.rows)
     (vectors, queries), restore = problem.arrays, np.argsort(problem.source.order)
@@ -120,7 +103,7 @@ def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> 
         vectors, queries, k, problem.metric, max(experiment.threads or [available_cores()])
     )
     if note := disagreement(problem, distances):
-        say(note)
+        progress.say(note)
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as temporary:
         write_hdf5(temporary, vectors, queries[restore], problem.metric, ids[restore], distances[restore])

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array, counted
+from nearbench.base.errors import InputError
+from nearbench.base.metrics import METRICS
 
 WEIGHTS = ("uniform", "distance")
 NO_VOTE = -1
@@ -12,18 +14,9 @@ NO_VOTE = -1
 
 def check_weights(weights: str, metric: str) -> None:
     if weights not in WEIGHTS:
-        raise ValueError(f"weights must be {' or '.join(WEIGHTS)}, not {weights!r}")
-    if weights == "distance" and metric == "inner_product":
-        raise ValueError("a distance vote needs distances of at least 0, so inner_product takes uniform weights only")
-
-
-def counted(ids: Array) -> Array:
-    """Which ids count: not -1, and not a repeat of an earlier one in their row."""
-    counts, ordered = ids >= 0, np.sort(ids, axis=1)
-    rows = np.flatnonzero(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1))
-    order = np.argsort(ids[rows], axis=1, kind="stable")
-    counts[rows[:, None], order[:, 1:]] &= ordered[rows, 1:] != ordered[rows, :-1]
-    return counts
+        raise InputError(f"weights must be {' or '.join(WEIGHTS)}, not {weights!r}")
+    if weights == "distance" and METRICS[metric].signed:
+        raise InputError(f"a distance vote needs distances of at least 0, so {metric} takes uniform weights only")
 
 
 def neighbor_weights(ids: Array, distances: Array | None = None) -> Array:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from nearbench.base.arrays import Array
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request, listed
 from nearbench.data.readers.files import check_fits_memory, check_length, is_gzipped, mapped, open_bytes
-from nearbench.index.protocol import Array
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}
@@ -40,7 +41,7 @@ def _npy_header(path: Path, file: object) -> tuple[tuple[int, ...], bool, np.dty
     read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read(file)  # type: ignore[arg-type]
     if dtype.hasobject or not shape:
-        raise ValueError(f"{path}: it holds Python objects, and nearbench unpickles nothing; save a plain array")
+        raise InputError(f"{path}: it holds Python objects, and nearbench unpickles nothing; save a plain array")
     return shape, fortran, dtype
 
 
@@ -59,7 +60,7 @@ def read_npz(path: Path, request: Request) -> Dataset:
             if name is None:
                 return None
             if name not in members:
-                raise ValueError(f'{path} has no array "{name}"; it has {listed(list(members))}')
+                raise InputError(f'{path} has no array "{name}"; it has {listed(list(members))}')
             with archive.open(members[name]) as file:
                 shape, _, dtype = _npy_header(path, file)
                 check_length(path, shape, dtype.itemsize, members[name].file_size - file.tell())
@@ -76,7 +77,7 @@ def read_npz(path: Path, request: Request) -> Dataset:
         spare = [name for name in members if not any(name in names for names in found.values())]
         candidates = list(request.columns or found["vectors"] or spare or found["queries"])
         if len(candidates) != 1:
-            raise ValueError(f"{path}: choose the vectors with --columns; it has {listed(list(members))}")
+            raise InputError(f"{path}: choose the vectors with --columns; it has {listed(list(members))}")
         names = [candidates[0], *(next(iter(found[role]), None) for role in list(found)[1:])]
         data = from_arrays(*map(read, names))  # type: ignore[arg-type]
     data.label, data.columns = names[2], candidates
@@ -88,7 +89,7 @@ def _header(path: Path, layout: str) -> tuple[int, ...]:
     with path.open("rb") as file:
         head = file.read(struct.calcsize(layout))
     if len(head) < struct.calcsize(layout):
-        raise ValueError(f"{path} is cut off inside its header")
+        raise InputError(f"{path} is cut off inside its header")
     return struct.unpack(layout, head)
 
 
@@ -96,12 +97,12 @@ def read_vecs(path: Path, suffix: str) -> Array:
     (width,), dtype, size = _header(path, "<i"), np.dtype(VECS_TYPES[suffix]), path.stat().st_size
     row_bytes = 4 + width * dtype.itemsize
     if width < 1 or row_bytes > size:
-        raise ValueError(f"{path}: row 0 claims {width} dimensions, but the file holds {size:,} bytes")
+        raise InputError(f"{path}: row 0 claims {width} dimensions, but the file holds {size:,} bytes")
     rows = np.memmap(path, [("width", "<i4"), ("values", dtype, (width,))], "r", shape=size // row_bytes)
     if (other := np.flatnonzero(rows["width"] != width)).size:
-        raise ValueError(f"{path}: row {other[0]} has {rows['width'][other[0]]} dimensions, and row 0 has {width}")
+        raise InputError(f"{path}: row {other[0]} has {rows['width'][other[0]]} dimensions, and row 0 has {width}")
     if size % row_bytes:
-        raise ValueError(f"{path} is cut off in row {len(rows)}")
+        raise InputError(f"{path} is cut off in row {len(rows)}")
     return rows["values"]
 
 
@@ -120,7 +121,7 @@ def read_idx(path: Path) -> Array:
         magic = file.read(4)
         sizes = file.read(4 * magic[3]) if len(magic) == 4 else b""
         if not sizes or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES or len(sizes) < 4 * magic[3]:
-            raise ValueError(f"{path} does not start with an IDX header")
+            raise InputError(f"{path} does not start with an IDX header")
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_IDX_TYPES[magic[2]])
         if not is_gzipped(path):
             return mapped(path, dtype, file.tell(), shape)
@@ -142,5 +143,5 @@ def find_mnist_files(folder: Path) -> list[Path | None]:
 def read_mnist_folder(folder: Path) -> Dataset:
     paths = find_mnist_files(folder)
     if None in paths:
-        raise ValueError(f"{folder} lacks {MNIST_FILES[paths.index(None)]}, one of MNIST's four files")
+        raise InputError(f"{folder} lacks {MNIST_FILES[paths.index(None)]}, one of MNIST's four files")
     return from_arrays(*(read_idx(path) for path in paths if path))

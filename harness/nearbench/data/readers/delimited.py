@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.cells import decimal_mark
 from nearbench.data.readers.files import is_gzipped, open_text
@@ -45,7 +46,7 @@ def _records(path: Path, separator: str, strict: bool = False) -> Iterator[tuple
                 yield before, [cell.strip() for cell in record]
                 before = reader.line_num
         except csv.Error:
-            raise ValueError(f"{path}: line {before + 1} opens a quote that does not close at a cell's end") from None
+            raise InputError(f"{path}: line {before + 1} opens a quote that does not close at a cell's end") from None
 
 
 def _decimal_mark(path: Path, separator: str, rows: list[list[str]], request: Request) -> str | None:
@@ -54,7 +55,7 @@ def _decimal_mark(path: Path, separator: str, rows: list[list[str]], request: Re
     for number, column in enumerate(zip(*filter(any, rows), strict=False) if not mark and separator == ";" else (), 1):
         grouped = next((cell for cell in column if re.fullmatch(r"-?\d+\.\d{3}", cell)), None)
         if grouped and any(cell.isdigit() for cell in column):
-            raise ValueError(
+            raise InputError(
                 f'{path}: in column {number}, the point in "{grouped}" may mark decimals or thousands; '
                 "save it without grouped thousands, or with commas between the cells"
             )
@@ -68,11 +69,11 @@ def read_delimited(path: Path, request: Request) -> Dataset:
     head = list(islice(_records(path, separator), HEAD_ROWS))
     rows = [record for _, record in head]
     if not any(map(any, rows)):
-        raise ValueError(f"{path} has no data rows")
+        raise InputError(f"{path} has no data rows")
     first, has_header = find_header(rows, request)
     start = first + has_header
     if not any(map(any, rows[start:])):
-        raise ValueError(f"{path} has no data rows")
+        raise InputError(f"{path} has no data rows")
     if has_header and separator == " " and rows[first][0] == "#":  # as numpy.savetxt writes a header
         del rows[first][0]
     width = len(rows[first]) if has_header else Counter(map(len, filter(any, rows[start:]))).most_common(1)[0][0]
@@ -104,7 +105,7 @@ def read_delimited(path: Path, request: Request) -> Dataset:
         for line, record in data_records():
             if any(record) and len(record) != width:
                 hint = "; a [vector] needs quotes around it" if any(c.startswith("[") for c in record) else ""
-                raise ValueError(
+                raise InputError(
                     f"{path}: line {line} has {len(record)} columns, and the "
                     f"{'header has' if has_header else 'others have'} {width}{hint}"
                 ) from None

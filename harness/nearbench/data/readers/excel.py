@@ -5,6 +5,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.cells import looks_numeric
 from nearbench.data.readers.header import HEAD_ROWS, find_header
@@ -22,9 +23,9 @@ def read_excel(path: Path, request: Request) -> Dataset:
             if sum(any(map(looks_numeric, row)) for row in head) >= (2 if len(book.sheet_names) > 1 else 1):
                 break
         else:
-            raise ValueError(f"{path} has no sheet with data rows of numbers")
+            raise InputError(f"{path} has no sheet with data rows of numbers")
     except CalamineError as error:
-        raise ValueError(f"{path} is not a readable workbook: {error}") from None
+        raise InputError(f"{path} is not a readable workbook: {error}") from None
     first, has_header = find_header(head, request)
     start = first + has_header
     columns = [

@@ -8,7 +8,8 @@ from typing import IO, Any
 import numpy as np
 import psutil
 
-from nearbench.index.protocol import Array
+from nearbench.base.arrays import Array
+from nearbench.base.errors import InputError
 
 
 def is_gzipped(path: Path) -> bool:
@@ -26,7 +27,7 @@ def open_text(path: Path, newline: str | None = None) -> IO[str]:
 def check_fits_memory(path: Path, shape: tuple[int, ...], itemsize: int) -> None:
     needed, memory = math.prod(shape) * itemsize, psutil.virtual_memory().total
     if needed > memory:
-        raise ValueError(
+        raise InputError(
             f"{path}: its header claims {' x '.join(map(str, shape))} values, {needed / 1e9:,.1f} GB, "
             f"and this machine has {memory / 1e9:.1f} GB"
         )
@@ -36,7 +37,7 @@ def check_length(path: Path, shape: tuple[int, ...], itemsize: int, held: int) -
     row_bytes = math.prod(shape[1:]) * itemsize
     if (claimed := shape[0] * row_bytes) != held:
         cause = f"it is cut off in row {held // row_bytes}" if held < claimed else "is the format right?"
-        raise ValueError(
+        raise InputError(
             f"{path}: its header claims {' x '.join(map(str, shape))} values, {claimed:,} bytes, "
             f"but it holds {held:,}; {cause}"
         )

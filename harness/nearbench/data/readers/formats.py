@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nearbench.base.arrays import Array
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers import binary
-from nearbench.index.protocol import Array
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -33,7 +34,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:
-        raise ValueError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from None
+        raise InputError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")') from None
     except (
         ValueError,
         OSError,
@@ -47,7 +48,7 @@ def naming(path: Path) -> Iterator[None]:
             raise
         reason = error.strerror if isinstance(error, FileNotFoundError | PermissionError) else error
         damaged = "" if isinstance(error, FileNotFoundError | PermissionError) else "; is it cut off or damaged?"
-        raise ValueError(f"{path} cannot be read: {reason}{damaged}") from None
+        raise InputError(f"{path} cannot be read: {reason}{damaged}") from None
 
 
 def read_array(path: Path, truth: bool = False) -> Array:
@@ -73,7 +74,7 @@ def _read_folder(folder: Path, request: Request) -> Dataset:
 
     shards, test = find_shards(folder)
     if not shards:
-        raise ValueError(f"{folder} holds neither Parquet files nor MNIST's four files")
+        raise InputError(f"{folder} holds neither Parquet files nor MNIST's four files")
     data = read_parquet(shards, request)
     data.notes.append(f"{len(shards)} shard{'s' * (len(shards) > 1)}")
     if test:
@@ -85,11 +86,11 @@ def _read_folder(folder: Path, request: Request) -> Dataset:
 def _read_file(path: Path, request: Request) -> Dataset:
     suffix = stem_and_suffix(path)[1]
     if not path.stat().st_size:
-        raise ValueError(f"{path} is empty")
+        raise InputError(f"{path} is empty")
     if suffix not in SUFFIXES:
-        raise ValueError(f"{path}: nearbench does not know this kind of file; it reads {' '.join(SUFFIXES)}")
+        raise InputError(f"{path}: nearbench does not know this kind of file; it reads {' '.join(SUFFIXES)}")
     if path.suffix.lower() == ".gz" and suffix not in _COMPRESSIBLE:
-        raise ValueError(f"{path}: decompress it first; a {suffix} file is not read as a stream")
+        raise InputError(f"{path}: decompress it first; a {suffix} file is not read as a stream")
     if suffix == ".npz":
         return binary.read_npz(path, request)
     if suffix == ".parquet":

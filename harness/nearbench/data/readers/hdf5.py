@@ -6,15 +6,16 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nearbench.base.arrays import row_blocks
+from nearbench.base.arrays import Array, row_blocks
+from nearbench.base.errors import InputError
+from nearbench.base.metrics import METRICS
 from nearbench.data.dataset import Dataset, listed
 from nearbench.data.readers.files import check_fits_memory
-from nearbench.index.protocol import METRICS, Array
 
 # Between bit vectors, manhattan distance is the Hamming count.
 _THEIR_METRICS = {
     "angular": "cosine", "normalized": "cosine", "ip": "inner_product", "dot": "inner_product", "hamming": "manhattan",
-} | {metric: metric for metric in METRICS}  # fmt: skip
+} | {name: name for name in METRICS}  # fmt: skip
 _OUR_METRICS = {"cosine": "angular", "inner_product": "ip"}
 
 
@@ -26,22 +27,22 @@ def _attribute(file: Any, name: str) -> str:
 def _array(path: Path, file: Any, name: str) -> Array:
     stored = file[name]
     if not isinstance(stored, h5py.Dataset) or stored.ndim != 2:
-        raise ValueError(f'{path}: "{name}" is not a dense 2-D array')
+        raise InputError(f'{path}: "{name}" is not a dense 2-D array')
     if stored.file == file and stored.dtype.kind in "fiu" and (offset := stored.id.get_offset()) is not None:
         return np.memmap(path, stored.dtype, "r", offset, stored.shape)
     check_fits_memory(path, stored.shape, stored.dtype.itemsize)
     if stored.size and not stored.is_virtual and not stored.id.get_storage_size():
-        raise ValueError(f'{path}: "{name}" claims the shape {stored.shape}, but was never written')
+        raise InputError(f'{path}: "{name}" claims the shape {stored.shape}, but was never written')
     return stored[()]
 
 
 def read_hdf5(path: Path) -> Dataset:
     with h5py.File(path, "r") as file:
         if "train" not in file:
-            raise ValueError(f'{path} has no "train" array, as ann-benchmarks files do; it has {listed(list(file))}')
+            raise InputError(f'{path} has no "train" array, as ann-benchmarks files do; it has {listed(list(file))}')
         distance = _attribute(file, "distance")
         if distance and distance not in _THEIR_METRICS:
-            raise ValueError(f"{path}: its distance is {distance}; nearbench takes {', '.join(_THEIR_METRICS)}")
+            raise InputError(f"{path}: its distance is {distance}; nearbench takes {', '.join(_THEIR_METRICS)}")
         arrays = {name: _array(path, file, name) for name in ("train", "test", "neighbors") if name in file}
         if _attribute(file, "point_type") == "binary":
             arrays |= {name: np.unpackbits(arrays[name], axis=1) for name in arrays.keys() - {"neighbors"}}

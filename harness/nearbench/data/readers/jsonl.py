@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.files import is_gzipped, open_text
 from nearbench.data.readers.table import Table, column_of, read_table
@@ -24,9 +25,9 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
         try:
             record = json.loads(line)
         except json.JSONDecodeError as error:
-            raise ValueError(f"{path}: line {number}, character {error.pos + 1} is not JSON: {error.msg}") from None
+            raise InputError(f"{path}: line {number}, character {error.pos + 1} is not JSON: {error.msg}") from None
         if not isinstance(record, dict | list) or (isinstance(record, list) and dict in map(type, record)):
-            raise ValueError(f"{path}: line {number} must be one object, or one array of numbers")
+            raise InputError(f"{path}: line {number} must be one object, or one array of numbers")
         yield record if isinstance(record, dict) else {"vector": record}
 
 

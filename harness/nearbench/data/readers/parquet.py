@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.files import check_fits_memory
 from nearbench.data.readers.table import Layout, Table, as_dataset, choose_layout, extract_labels, extract_vectors
@@ -39,14 +40,14 @@ def _open(path: Path) -> Any:
     try:
         return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     except pa.ArrowInvalid as error:
-        raise ValueError(f"{path} is cut off, or is not Parquet: {error}") from None
+        raise InputError(f"{path} is cut off, or is not Parquet: {error}") from None
 
 
 def read_parquet(paths: list[Path], request: Request) -> Dataset:
     counts = {path: _open(path).metadata.num_rows for path in paths}
     paths = [path for path in paths if counts[path]]
     if not paths:
-        raise ValueError(f"{next(iter(counts))} has no data rows")
+        raise InputError(f"{next(iter(counts))} has no data rows")
     head = _table(paths[0], next(_open(paths[0]).iter_batches(256)), 0)
     layout = choose_layout(head, request)
     first = extract_vectors(head, layout)
@@ -59,7 +60,7 @@ def read_parquet(paths: list[Path], request: Request) -> Dataset:
     for path in paths:
         file, row = _open(path), 0
         if odd := set(head.names or ()) ^ set(file.schema_arrow.names):
-            raise ValueError(f'{path} and {paths[0].name} are not alike: only one has the column "{min(odd)}"')
+            raise InputError(f'{path} and {paths[0].name} are not alike: only one has the column "{min(odd)}"')
         for batch in file.iter_batches(max(256, _BATCH_VALUES // max(1, shape[1])), columns=names):
             table = _table(path, batch.select(names), row)
             part = extract_vectors(table, narrowed, shape[1])

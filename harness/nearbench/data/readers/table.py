@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearbench.base.arrays import first_unusable
+from nearbench.base.arrays import Array, first_unusable
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request, listed
 from nearbench.data.readers import cells
 from nearbench.data.readers.cells import BadCell, first_true
-from nearbench.index.protocol import Array
 
 NO_HEADER = "no header"
 LABEL_NAMES = ("label", "labels", "class", "target")
@@ -62,7 +62,7 @@ class Table:
             likeliest = difflib.get_close_matches(name, self.titles, 3, 0.5)
             titles = likeliest + [title for title in self.titles if title not in likeliest]
             has = listed(titles) if self.names else f"no header, so its columns are 1 to {len(self.titles)}"
-            raise ValueError(f'{self.source} has {len(found) or "no"} column{"s" * bool(found)} "{name}"; it has {has}')
+            raise InputError(f'{self.source} has {len(found) or "no"} column{"s" * bool(found)} "{name}"; it has {has}')
         return found[0]
 
     @contextmanager
@@ -71,7 +71,7 @@ class Table:
             yield
         except BadCell as bad:
             title = f'"{self.titles[column]}"' if self.names and self.titles[column] else column + 1
-            raise ValueError(f"{self.source}: {self.locate(bad.row)}, column {title}: {bad.problem}") from None
+            raise InputError(f"{self.source}: {self.locate(bad.row)}, column {title}: {bad.problem}") from None
 
 
 @dataclass(frozen=True)
@@ -128,17 +128,17 @@ def _counts_rows(column: Any) -> bool:
 
 def choose_layout(table: Table, request: Request) -> Layout:
     if not table.columns or not len(table.columns[0]):
-        raise ValueError(f"{table.source} has no data rows")
+        raise InputError(f"{table.source} has no data rows")
     base, kind = request.base, cache(lambda column: _kind(table.columns[column]))
     chosen = [table.position(name) for name in request.columns or ()]
     label = _label_column(table, request, chosen)
     if label in chosen:
-        raise ValueError(f'{table.source}: "{request.label}" cannot be both the label and one of the columns')
+        raise InputError(f'{table.source}: "{request.label}" cannot be both the label and one of the columns')
     others = [column for column in range(len(table.columns)) if column != label]
     vectors = [column for column in chosen or others if kind(column) == "vector"]
     if len(vectors) > 1 or (vectors and len(chosen) > 1):
         both = listed([table.titles[column] for column in chosen or vectors])
-        raise ValueError(f"{table.source}: more than one column could be the vectors ({both}); choose with --columns")
+        raise InputError(f"{table.source}: more than one column could be the vectors ({both}); choose with --columns")
 
     def numbers_rows(column: int) -> bool:
         title = table.titles[column]
@@ -152,7 +152,7 @@ def choose_layout(table: Table, request: Request) -> Layout:
 
     features = chosen or vectors or [c for c in others if kind(c) == "number" and not numbers_rows(c)]
     if not features:
-        raise ValueError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}")
+        raise InputError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}")
     names = base.columns if base and table.names and NO_HEADER not in base.notes else None
     if names and not vectors and len(features) == len(names) > 1:
         features = [table.position(name) for name in names]
@@ -170,7 +170,7 @@ def _label_column(table: Table, request: Request, chosen: list[int]) -> int | No
     usual = [column for column in usual if _kind(table.columns[column]) in ("number", "text")]
     if len(usual) > 1:
         names = listed([table.titles[column] for column in usual])
-        raise ValueError(f"{table.source}: more than one column could be the label ({names}); choose with --label")
+        raise InputError(f"{table.source}: more than one column could be the label ({names}); choose with --label")
     return next(iter(usual), None)
 
 

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from nearbench.base.arrays import Array
+from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset
 from nearbench.data.readers.files import check_fits_memory, open_bytes
-from nearbench.index.protocol import Array
 
 _VALUE = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|[-+]?inf)")
 
@@ -64,8 +65,8 @@ def _parse(path: Path, lines: list[tuple[int, bytes]], width: int) -> Array:
         for column, field in enumerate(values.split(b" "), 1):
             if not _VALUE.fullmatch(field) or not abs(float(field)) <= float(np.finfo(np.float32).max):
                 shown = field.decode(errors="replace")[:60]
-                raise ValueError(f'{path}: line {number}, column {column}: "{shown}" is not a finite number')
-    raise ValueError(f"{path}: lines {lines[0][0]} to {lines[-1][0]} cannot be read as numbers")
+                raise InputError(f'{path}: line {number}, column {column}: "{shown}" is not a finite number')
+    raise InputError(f"{path}: lines {lines[0][0]} to {lines[-1][0]} cannot be read as numbers")
 
 
 def read_words(path: Path) -> Dataset:
@@ -74,14 +75,14 @@ def read_words(path: Path) -> Dataset:
     widths = Counter(min(_trailing_values(fields), len(fields) - 1) for fields in head)
     width = announced[1] if announced else max(widths, key=lambda n: widths[n], default=0)
     if not width:
-        raise ValueError(f"{path} has no lines of a token followed by numbers")
+        raise InputError(f"{path} has no lines of a token followed by numbers")
     check_fits_memory(path, announced or (1, width), 4)
 
     def values_of(number: int, line: bytes) -> bytes:
         spaces = line.count(b" ")
         *token, values = line.split(b" ", max(1, spaces - width + 1))
         if spaces < width or (len(token) > 1 and b"." in token[-1] and _VALUE.fullmatch(token[-1])):
-            raise ValueError(f"{path}: line {number} has {spaces} values, and the others have {width}")
+            raise InputError(f"{path}: line {number} has {spaces} values, and the others have {width}")
         return values
 
     with open_bytes(path) as file:
@@ -91,5 +92,5 @@ def read_words(path: Path) -> Dataset:
         parts = [_parse(path, part, width) for part in iter(lambda: list(islice(rows, 1 + 4_000_000 // width)), [])]
     vectors = np.concatenate(parts)
     if announced and announced[0] != len(vectors):
-        raise ValueError(f"{path}: its header claims {announced[0]} rows, but it holds {len(vectors)}; is it cut off?")
+        raise InputError(f"{path}: its header claims {announced[0]} rows, but it holds {len(vectors)}; is it cut off?")
     return Dataset(vectors, left_out=["the tokens"])

@@ -1,0 +1,32 @@
+from . import kernels as kernels
+from .base.arrays import Array as Array
+from .base.arrays import Ids as Ids
+from .base.arrays import Vectors as Vectors
+from .base.arrays import aligned_zeros as aligned_zeros
+from .base.arrays import unit_rows as unit_rows
+from .base.errors import InputError as InputError
+from .base.errors import Unsupported as Unsupported
+from .base.progress import progress as progress
+from .base.threads import in_parallel as in_parallel
+from .base.threads import split_evenly as split_evenly
+from .data.load import load_dataset as load_dataset
+from .index.conformance import CHECKS as CHECKS
+from .index.conformance import check as check
+from .index.facade import create as create
+from .index.helpers import effort_ladder as effort_ladder
+from .index.helpers import far_from_zero as far_from_zero
+from .index.protocol import Count as Count
+from .index.protocol import Index as Index
+from .index.protocol import Settings as Settings
+from .kernels.exact import exact_neighbors as exact_neighbors
+from .knn.estimators import KNNClassifier as KNNClassifier
+from .knn.estimators import KNNRegressor as KNNRegressor
+from .knn.study import knn_study as knn_study
+from .report.comparison import write_report as write_report
+from .results.diff import diff as diff
+from .results.scores import load_results as load_results
+from .running.runner import run as run
+from .tuning.tune import tune as tune
+from .workloads.truth import write_truth as write_truth
+
+__version__: str
