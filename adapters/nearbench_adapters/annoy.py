@@ -12,10 +12,12 @@ class Annoy:
     metrics = tuple(METRICS)
 
     def __init__(self, trees: Count = 10, seed: Count = 1) -> None:
-        self.trees, self.seed = trees, seed
+        self.trees = trees
+        self.seed = seed
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.index, self.threads = annoy.AnnoyIndex(vectors.shape[1], METRICS[metric]), threads
+        self.index = annoy.AnnoyIndex(vectors.shape[1], METRICS[metric])
+        self.threads = threads
         self.index.set_seed(self.seed)
         # Last row first, so that Annoy allocates once. It reads lists faster than arrays.
         for row in reversed(range(len(vectors))):

@@ -28,7 +28,8 @@ class Faiss:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self._decline_misfits(len(vectors), metric)
         faiss.omp_set_num_threads(threads)
-        self.metric, self.threads = metric, threads
+        self.metric = metric
+        self.threads = threads
         self.applied: tuple[int | None, ...] = ()
         # Big batches are ranked by |x|² - 2xq in float32, which loses the order far from the origin.
         self.shift = far_from_zero(vectors, metric, spreads=8)

@@ -29,11 +29,14 @@ class Hnswlib:
             return np.array([self._reachable(query, k) for query in queries])
 
     def _reachable(self, query: Vectors, k: int) -> Ids:
-        ids, found, refused = np.full(k, -1), 0, k + 1
+        ids = np.full(k, -1)
+        found = 0
+        refused = k + 1
         asked = k
         while asked > found:
             try:
-                ids[:asked], found = self.index.knn_query(query, asked)[0][0], asked
+                ids[:asked] = self.index.knn_query(query, asked)[0][0]
+                found = asked
             except RuntimeError:
                 refused = asked
             asked = (found + refused) // 2

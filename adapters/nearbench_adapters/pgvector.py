@@ -30,7 +30,8 @@ class Pgvector:
         lists: Count | None = None,
     ) -> None:
         given = {"m": m, "ef_construction": ef_construction, "lists": lists}
-        self.method, self.options = method, ", ".join(f"{name} = {n:d}" for name, n in given.items() if n)
+        self.method = method
+        self.options = ", ".join(f"{name} = {n:d}" for name, n in given.items() if n)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.server: Any = psycopg.connect(autocommit=True, connect_timeout=10)
@@ -67,7 +68,8 @@ class Pgvector:
             if "nearbench_index" not in str(plan):
                 raise RuntimeError("PostgreSQL's planner does not use the index for this search")
             self.applied = (k, ef_search, probes)
-        ids, cursor = np.full((len(queries), k), -1), self.server.cursor()
+        ids = np.full((len(queries), k), -1)
+        cursor = self.server.cursor()
         cursor.executemany(select, ([query] for query in queries), returning=True)
         for row in ids:
             found = [number for (number,) in cursor.fetchall()]

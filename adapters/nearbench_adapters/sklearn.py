@@ -16,7 +16,8 @@ class Sklearn:
     def __init__(
         self, algorithm: Literal["auto", "brute", "kd_tree", "ball_tree"] = "brute", leaf_size: Count = 30
     ) -> None:
-        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         if metric == "cosine" and self.algorithm.endswith("tree"):

@@ -18,7 +18,8 @@ class KDTree:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.tree = build_tree(vectors, self.leaf_size, threads)
-        self.metric, self.threads = kernels.METRICS[metric].kernel, threads
+        self.metric = kernels.METRICS[metric].kernel
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int) -> Ids:
         count, columns = queries.shape

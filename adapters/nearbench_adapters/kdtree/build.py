@@ -34,9 +34,12 @@ def build_tree(vectors: Vectors, leaf_size: int, threads: int) -> Tree:
     ids = np.arange(rows, dtype=np.int32)
 
     def grow(root: Array, size: int) -> Array:
-        nodes, done, used = np.zeros(16 + 4 * (root["stop"] - root["start"]) // size, NODE), 0, 1
+        nodes = np.zeros(16 + 4 * (root["stop"] - root["start"]) // size, NODE)
+        done = 0
+        used = 1
         nodes[0] = root
-        spare, sums = np.empty(root["stop"] - root["start"], np.int32), np.empty((2, columns))
+        spare = np.empty(root["stop"] - root["start"], np.int32)
+        sums = np.empty((2, columns))
         while True:
             done, used = _grow(vectors, ids, nodes, done, used, size, spare, sums, np.empty(_MOST_SAMPLED, "f4"))
             if done == used:
@@ -76,8 +79,10 @@ def _lay_out(vectors: Vectors, ids: Array, nodes: Array, threads: int) -> tuple[
 @kernels.inlined
 def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) -> tuple[int, np.float32]:
     size = min(len(members), len(sample) if len(members) > 1024 else 15)
-    stride, first = len(members) // size, vectors[members[0]]
-    totals, squares = sums[0], sums[1]
+    stride = len(members) // size
+    first = vectors[members[0]]
+    totals = sums[0]
+    squares = sums[1]
     for column in range(len(first)):
         totals[column] = squares[column] = 0.0
     for slot in range(1, size):
@@ -86,11 +91,13 @@ def _choose_split(vectors: Vectors, members: Array, sums: Array, sample: Array) 
             gap = np.float64(vector[column]) - first[column]
             totals[column] += gap
             squares[column] += gap * gap
-    widest, most = 0, -1.0
+    widest = 0
+    most = -1.0
     for column in range(len(first)):
         spread = squares[column] * size - totals[column] * totals[column]
         if spread > most:
-            widest, most = column, spread
+            widest = column
+            most = spread
     for slot in range(size):
         sample[slot] = vectors[members[slot * stride], widest]
     # The median by counting: quadratic, but with no branch to mispredict.
@@ -112,8 +119,10 @@ def _partition(vectors: Vectors, members: Array, column: int, pivot: float, spar
         value = vectors[np.uint32(row), np.uint64(column)]
         goes_left = np.uint64(value < pivot)
         if value == pivot:
-            goes_left, turn = turn, turn ^ np.uint64(1)
-        members[left], spare[right] = row, row
+            goes_left = turn
+            turn = turn ^ np.uint64(1)
+        members[left] = row
+        spare[right] = row
         left += goes_left
         right += np.uint64(1) - goes_left
     tail = members[left:]
@@ -143,8 +152,12 @@ def _grow(
         members = ids[node.start : node.stop]
         node.column, node.split = _choose_split(vectors, members, sums, sample)
         middle = node.start + _partition(vectors, members, node.column, node.split, spare)
-        left, right = nodes[used], nodes[used + 1]
-        left.start, left.stop, right.start, right.stop = node.start, middle, middle, node.stop
+        left = nodes[used]
+        right = nodes[used + 1]
+        left.start = node.start
+        left.stop = middle
+        right.start = middle
+        right.stop = node.stop
         left.depth = right.depth = node.depth + 1
         node.child = used
         used += 2
@@ -156,7 +169,8 @@ def _fill_blocks(vectors: Vectors, ids: Array, leaves: Array, firsts: Array, blo
     for number in range(len(leaves)):
         members = ids[leaves[number].start : leaves[number].stop]
         for slot in range(len(members) + -len(members) % LANES):
-            block, lane = np.uint64(firsts[number] + slot // LANES), np.uint64(slot % LANES)
+            block = np.uint64(firsts[number] + slot // LANES)
+            lane = np.uint64(slot % LANES)
             block_ids[block, lane] = row = members[min(slot, len(members) - 1)]
             for column in range(vectors.shape[1]):
                 blocks[block, column, lane] = vectors[np.uint32(row), column] if slot < len(members) else np.nan

@@ -16,12 +16,19 @@ from numba.extending import intrinsic
 from nearbench import Array, Vectors, aligned_zeros, kernels
 from nearbench_adapters.kdtree.build import LANES, Tree
 
+# The fields of a branch that waits on the stack. Node 0 stands for no branch: the entry only restores a gap.
+NODE = 0
+COLUMN = 1
+GAP = 2
+CELL_DISTANCE = 3
+BRANCH_FIELDS = 4
+
 
 class Scratch(NamedTuple):
     gaps: Array  # for each column, the query's share of the distance to the current cell
-    pending: Array  # a stack of (node, column, gap, distance to the cell); node 0 only restores a gap
-    minima: Array
-    exact: Array
+    pending: Array  # (depth, BRANCH_FIELDS): the stack of far branches
+    minima: Array  # each lane's least float32 distance in the first leaf
+    exact: Array  # one block's float64 distances
     ids: Array  # the heap
     distances: Array
 
@@ -30,7 +37,7 @@ def new_scratch(tree: Tree, columns: int, k: int) -> Scratch:
     # Aligned, or a value read just after its vector was stored has to wait for the cache.
     minima, exact, ids, distances = aligned_zeros((4, max(LANES, kernels.heap_width(k))), np.float64)
     heap = ids[: kernels.heap_width(k)].view(np.int64), distances[: kernels.heap_width(k)]
-    return Scratch(np.zeros(columns), np.empty((tree.depth + 2, 4)), minima.view(np.float32), exact, *heap)
+    return Scratch(np.zeros(columns), np.empty((tree.depth + 2, BRANCH_FIELDS)), minima.view(np.float32), exact, *heap)
 
 
 def _distances_in(precision: Any) -> Any:
@@ -41,10 +48,13 @@ def _distances_in(precision: Any) -> Any:
         """
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            number, most = values[0], values[3]
+            number = values[0]
+            most = values[3]
             target, stored = (context.make_array(signature.args[n])(context, builder, values[n]) for n in (1, 2))
-            singles, lanes = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(most.type, LANES)
-            total, done = cgutils.alloca_once(builder, lanes), builder.append_basic_block()
+            singles = ir.VectorType(ir.FloatType(), LANES)
+            lanes = ir.VectorType(most.type, LANES)
+            total = cgutils.alloca_once(builder, lanes)
+            done = builder.append_basic_block()
             builder.store(ir.Constant(lanes, None), total)
             switch = builder.switch(number, done)
             for case in (kernels.EUCLIDEAN, kernels.MANHATTAN, kernels.CHEBYSHEV):
@@ -74,7 +84,8 @@ def _distances_in(precision: Any) -> Any:
     return within
 
 
-_roughly_within, _within = _distances_in(types.float32), _distances_in(types.float64)
+_roughly_within = _distances_in(types.float32)
+_within = _distances_in(types.float64)
 
 
 @intrinsic
@@ -83,11 +94,10 @@ def _kth_smallest(_: Any, values: Any, k: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        singles, counts = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(cgutils.int32_t, LANES)
-        every, below = (
-            builder.load(builder.bitcast(data, singles.as_pointer()), align=4),
-            ir.Constant(counts, None),
-        )
+        singles = ir.VectorType(ir.FloatType(), LANES)
+        counts = ir.VectorType(cgutils.int32_t, LANES)
+        every = builder.load(builder.bitcast(data, singles.as_pointer()), align=4)
+        below = ir.Constant(counts, None)
         for lane in range(LANES):
             one = kernels.splat(builder, builder.load(builder.gep(data, [cgutils.int32_t(lane)])), LANES)
             below = builder.add(below, builder.zext(builder.fcmp_ordered("<", one, every), counts))
@@ -125,7 +135,8 @@ def _first_limit(metric: int, blocks: Array, query: Array, k: int, scratch: Scra
 
 @kernels.inlined
 def _scan_leaf(metric: int, blocks: Array, block_ids: Array, query: Array, limit: float, scratch: Scratch) -> None:
-    ids, distances = scratch.ids, scratch.distances
+    ids = scratch.ids
+    distances = scratch.distances
     rough_limit = np.float32(_generous(limit, len(query)))
     for block in range(len(blocks)):
         if _roughly_within(metric, query, blocks[block], rough_limit, None):
@@ -151,39 +162,55 @@ def find_homes(tree: Tree, queries: Vectors, homes: Array) -> None:
 
 @kernels.kernel
 def search_tree(metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, answers: Array) -> None:
-    ids, distances = scratch.ids, scratch.distances
-    nodes, gaps, pending, k = tree.nodes, scratch.gaps, scratch.pending, answers.shape[1]
+    ids = scratch.ids
+    distances = scratch.distances
+    nodes = tree.nodes
+    gaps = scratch.gaps
+    pending = scratch.pending
+    k = answers.shape[1]
     for position in range(len(order)):
         coming = order[min(position + 2, len(order) - 1)]
         kernels.prefetch(np.int64(queries[coming].ctypes.data))
         kernels.prefetch(np.int64(answers[coming].ctypes.data))
         query = queries[order[position]]
         for slot in range(len(ids)):
-            ids[slot], distances[slot] = -1, np.inf if slot < k else -np.inf
-        pending[0, 0] = pending[0, 1] = pending[0, 2] = pending[0, 3] = 0.0
-        height, at_root = 1, True
+            ids[slot] = -1
+            distances[slot] = np.inf if slot < k else -np.inf
+        for field in range(BRANCH_FIELDS):
+            pending[0, field] = 0.0
+        height = 1
+        at_root = True
         while height:
             top = pending[height - 1]
-            number, column, reach = np.uint64(top[0]), np.uint64(top[1]), top[3]
+            number = np.uint64(top[NODE])
+            column = np.uint64(top[COLUMN])
+            to_cell = top[CELL_DISTANCE]
             if not number and not at_root:
-                gaps[column] = top[2]
+                gaps[column] = top[GAP]
                 height -= 1
                 continue
-            if reach > distances[0] * (1 + 1e-12):
+            if to_cell > distances[0] * (1 + 1e-12):
                 height -= 1
                 continue
-            top[0], top[2], gaps[column], at_root = 0.0, gaps[column], top[2], False
+            # The entry stays on the stack, to restore the gap once this branch is done.
+            top[NODE] = 0.0
+            top[GAP], gaps[column] = gaps[column], top[GAP]
+            at_root = False
             node = nodes[number]
             while node.child:
                 column = np.uint64(node.column)
-                offset = np.float64(query[column]) - node.split
-                gap, side = _term(metric, offset), np.int64(query[column] >= node.split)
+                gap = _term(metric, np.float64(query[column]) - node.split)
+                side = np.int64(query[column] >= node.split)
+                to_far_cell = max(to_cell, gap) if metric == kernels.CHEBYSHEV else to_cell + (gap - gaps[column])
                 far = pending[height]
-                far[0], far[1], far[2] = node.child + 1 - side, column, gap
-                far[3] = max(reach, gap) if metric == kernels.CHEBYSHEV else reach + (gap - gaps[column])
-                height += far[3] <= distances[0] * (1 + 1e-12)
+                far[NODE] = node.child + 1 - side
+                far[COLUMN] = column
+                far[GAP] = gap
+                far[CELL_DISTANCE] = to_far_cell
+                height += to_far_cell <= distances[0] * (1 + 1e-12)  # with no branch
                 node = nodes[np.uint64(node.child + side)]
-            blocks, limit = tree.blocks[node.start : node.stop], distances[0]
+            blocks = tree.blocks[node.start : node.stop]
+            limit = distances[0]
             if k <= LANES and limit == np.inf:
                 limit = _first_limit(metric, blocks, query, k, scratch)
             _scan_leaf(metric, blocks, tree.ids[node.start : node.stop], query, limit, scratch)

@@ -1,5 +1,6 @@
 """The working memory of a scan, and the measuring of the candidates that wait in it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from nearbench.kernels.distance import (
 )
 from nearbench.kernels.heap import heap_width, offer
 from nearbench.kernels.panels import Block, Packing, words_in_row
+from nearbench.kernels.quantize import QUERY_FIELDS
 from nearbench.kernels.tile import (
+    AIM_FIELDS,
     FLOAT_PANEL_ROWS,
     TILE_QUERIES,
 )
@@ -23,21 +26,28 @@ from nearbench.kernels.tile import (
 _SHARED_BYTES = 4 << 20
 
 
+# The fields of a candidate.
+CANDIDATE_ROW = 0
+LOWER_BOUND = 1
+UPPER_BOUND = 2
+CANDIDATE_FIELDS = 3
+
+
 class Scratch(NamedTuple):
     words: Array  # (tiles, words, TILE_QUERIES): the queries, packed
     visits: Array  # (tiles, 1 + words): the words that each tile needs
-    aims: Array  # (queries, 4): the tile's test
-    terms: Array  # (queries, 3): weight, offset, reach
+    aims: Array  # (queries, AIM_FIELDS)
+    terms: Array  # (queries, QUERY_FIELDS)
     limits: Array  # (queries, k): the heap of upper bounds
-    candidates: Array  # (queries, capacity, 3): row, lower bound, upper bound
-    counts: Array
-    cursors: Array
-    sums: Array
-    masks: Array
+    candidates: Array  # (queries, capacity, CANDIDATE_FIELDS)
+    counts: Array  # (queries,): the candidates that wait
+    cursors: Array  # (queries,): how far `settle` has come through them
+    sums: Array  # (TILE_QUERIES, rows in a panel): the last tile's results
+    masks: Array  # (TILE_QUERIES,): its hits, a bit for each row
     values: Array  # one row in float64
-    codes: Array
-    chosen: Array
-    measured: Array
+    codes: Array  # the same row in 8 bits
+    chosen: Array  # rows to measure now
+    measured: Array  # their distances
 
 
 def capacity(k: int, columns: int) -> int:
@@ -46,15 +56,16 @@ def capacity(k: int, columns: int) -> int:
 
 
 def new_scratch(queries: int, columns: int, k: int, packing: Packing) -> Scratch:
-    tiles, words = -(-queries // TILE_QUERIES), words_in_row(columns, packing)
+    tiles = math.ceil(queries / TILE_QUERIES)
+    words = words_in_row(columns, packing)
     stored = aligned_zeros((TILE_QUERIES * FLOAT_PANEL_ROWS + queries * heap_width(k),), np.float64)
     return Scratch(
         words=np.zeros((tiles, words, TILE_QUERIES * (2 if packing == Packing.FLOAT else 1)), np.int32),
         visits=np.empty((tiles, 1 + words), np.int32),
-        aims=np.zeros((tiles * TILE_QUERIES, 4), np.float32),
-        terms=np.empty((queries, 3)),
+        aims=np.zeros((tiles * TILE_QUERIES, AIM_FIELDS), np.float32),
+        terms=np.empty((queries, QUERY_FIELDS)),
         limits=stored[TILE_QUERIES * FLOAT_PANEL_ROWS :].reshape(queries, heap_width(k)),
-        candidates=np.empty((queries, capacity(k, columns), 3)),
+        candidates=np.empty((queries, capacity(k, columns), CANDIDATE_FIELDS)),
         counts=np.zeros(queries, np.int64),
         cursors=np.empty(queries, np.int64),
         sums=stored[: TILE_QUERIES * FLOAT_PANEL_ROWS].view(np.int32).reshape(TILE_QUERIES, -1),
@@ -75,12 +86,21 @@ def offer_chosen(metric: int, block: Block, scratch: Scratch, count: int, ids: A
 
 
 @inlined
+def store_candidate(candidates: Array, slot: int, row: int, lower: float, upper: float) -> None:
+    candidates[slot, CANDIDATE_ROW] = row
+    candidates[slot, LOWER_BOUND] = lower
+    candidates[slot, UPPER_BOUND] = upper
+
+
+@inlined
 def _drop_overtaken(scratch: Scratch, query: int) -> int:
-    candidates, limit, kept = scratch.candidates[query], scratch.limits[query, 0], 0
+    candidates = scratch.candidates[query]
+    limit = scratch.limits[query, 0]
+    kept = 0
     for slot in range(scratch.counts[query]):
-        row, lower, upper = candidates[slot, 0], candidates[slot, 1], candidates[slot, 2]
-        candidates[kept, 0], candidates[kept, 1], candidates[kept, 2] = row, lower, upper
-        kept += lower <= limit
+        lower = candidates[slot, LOWER_BOUND]
+        store_candidate(candidates, kept, candidates[slot, CANDIDATE_ROW], lower, candidates[slot, UPPER_BOUND])
+        kept += lower <= limit  # with no branch
     scratch.counts[query] = kept
     return kept
 
@@ -93,35 +113,36 @@ def settle(
     scratch: Scratch,
     first: int,
     last: int,
-    reach: int,
+    stretch: int,
     room: int,
     ids: Array,
     distances: Array,
 ) -> int:
-    """Measure candidates of queries `first` to `last`, `reach` rows at a time, until `room` would hold the rest.
+    """Measure candidates of queries `first` to `last`, `stretch` rows at a time, until `room` would hold the rest.
 
     The likeliest go first, for their true distances rule out most others. Returns how many were measured.
     """
-    measured, loaded = 0, -1
+    measured = 0
+    loaded = -1
     for likeliest in (True, False):
         waiting = 0
         for query in range(first, last):
             waiting += _drop_overtaken(scratch, query)
         if waiting <= room:
             break
-        for start in range(0, row_count(block.rows), reach):
+        for start in range(0, row_count(block.rows), stretch):
             for query in range(first, last):
-                candidates, count = scratch.candidates[query], 0
-                bar, kth = scratch.limits[query, 0] if likeliest else np.inf, distances[query, 0]
+                candidates = scratch.candidates[query]
+                highest_due = scratch.limits[query, 0] if likeliest else np.inf
+                kth = distances[query, 0]
                 slot = scratch.cursors[query] if start else 0
-                while slot < scratch.counts[query] and candidates[slot, 0] < start + reach:
-                    row, lower, upper = (
-                        np.int64(candidates[slot, 0]),
-                        candidates[slot, 1],
-                        candidates[slot, 2],
-                    )
-                    due = (upper <= bar) & (lower <= kth)
-                    candidates[slot, 1] = np.nan if due else lower  # NaN is under no limit, so it is dropped
+                count = 0
+                while slot < scratch.counts[query] and candidates[slot, CANDIDATE_ROW] < start + stretch:
+                    row = np.int64(candidates[slot, CANDIDATE_ROW])
+                    lower = candidates[slot, LOWER_BOUND]
+                    upper = candidates[slot, UPPER_BOUND]
+                    due = (upper <= highest_due) & (lower <= kth)
+                    candidates[slot, LOWER_BOUND] = np.nan if due else lower  # NaN is under no limit, so it is dropped
                     slot += 1
                     if lower != upper:
                         scratch.chosen[count] = row
@@ -133,9 +154,11 @@ def settle(
                     if loaded != query:
                         load_row(queries, query, metric, scratch.values)
                     offer_chosen(metric, block, scratch, count, ids[query], distances[query])
-                    measured, loaded = measured + count, query
+                    measured += count
+                    loaded = query
         for query in range(first, last):
-            scratch.counts[query] *= likeliest
+            if not likeliest:
+                scratch.counts[query] = 0
             for slot in range(ids.shape[1]):
                 scratch.limits[query, slot] = distances[query, slot]
     return measured
@@ -143,11 +166,14 @@ def settle(
 
 @inlined
 def settle_all(metric: int, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array) -> None:
-    rows, columns, waiting = row_count(block.rows), len(scratch.values), 0
+    rows = row_count(block.rows)
+    columns = len(scratch.values)
+    waiting = 0
     for query in range(len(ids)):
         waiting += scratch.counts[query]
     # Long rows that several queries need are measured while they are in the cache.
     shared = columns >= 512 and waiting > 10 * rows
-    together, reach = (len(ids), 1 + _SHARED_BYTES // (4 * columns)) if shared else (1, rows)
+    together = len(ids) if shared else 1
+    stretch = 1 + _SHARED_BYTES // (4 * columns) if shared else rows
     for first in range(0, len(ids), together):
-        settle(metric, block, queries, scratch, first, first + together, reach, np.int64(0), ids, distances)
+        settle(metric, block, queries, scratch, first, first + together, stretch, np.int64(0), ids, distances)

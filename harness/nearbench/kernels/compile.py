@@ -24,7 +24,8 @@ _kernels: list[Any] = []
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, into the user's cache."""
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, numba.config.CACHE_DIR or str(_CACHE)
+    before = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(_CACHE)
     try:
         _kernels.append(numba.njit(cache=True, **_OPTIONS)(function))
     finally:
@@ -77,7 +78,8 @@ def vector_name(vector: Any) -> str:
 
 def fold_gap(builder: Any, metric: int, total: Any, left: Any, right: Any) -> Any:
     """Emit one column's step of a distance, on vectors of floats. Euclidean stays squared."""
-    kind, name = total.type, vector_name(total)
+    kind = total.type
+    name = vector_name(total)
     if metric == INNER_PRODUCT:
         return call(builder, f"llvm.fmuladd.{name}", kind, builder.fneg(left), right, total)
     gap = builder.fsub(left, right)

@@ -102,7 +102,8 @@ def _distance(metric: int, query: Array, vector: Array) -> float:
 
 @inlined
 def _measure(metric: int, query: Array, matrix: Array, chosen: Array, distances: Array) -> None:
-    row_bytes, start = matrix.strides[0], np.int64(matrix.ctypes.data)
+    row_bytes = matrix.strides[0]
+    start = np.int64(matrix.ctypes.data)
     # Chosen rows lie far apart, so keep about 4 kB of them on their way from memory.
     ahead = 1 + 4096 // max(row_bytes, 256)
     for slot in range(-ahead, len(chosen)):

@@ -29,7 +29,9 @@ class ExactScan:
     """Exact search of checked vectors. With `keep`, their codes are made once and stay in memory."""
 
     def __init__(self, vectors: Array, metric: str, threads: int, keep: bool = True) -> None:
-        self._vectors, self._metric, self._threads = vectors, METRICS[metric].kernel, threads
+        self._vectors = vectors
+        self._metric = METRICS[metric].kernel
+        self._threads = threads
         self._grid = fit_grid(vectors, self._metric)
         self._packing = Packing.CODED if vectors.shape[1] <= MOST_CODED_COLUMNS else Packing.FLOAT
         self._kept = None
@@ -50,15 +52,18 @@ class ExactScan:
         return ids, distances
 
     def _stream(self, packing: Packing) -> Iterator[list[Block]]:
-        vectors, columns = self._vectors, self._vectors.shape[1]
-        copied = stored_type(vectors) != vectors.dtype or not vectors.flags.c_contiguous
-        row_bytes = packed_row_bytes(columns, packing) + copied * columns * stored_type(vectors).itemsize
+        vectors = self._vectors
+        columns = vectors.shape[1]
+        row_bytes = packed_row_bytes(columns, packing)
+        if stored_type(vectors) != vectors.dtype or not vectors.flags.c_contiguous:
+            row_bytes += columns * stored_type(vectors).itemsize  # a converted copy
         for span in split_evenly(len(vectors), 1, max(64, _BLOCK_BYTES // max(row_bytes, 1))):
             yield pack(vectors[span], span.start, self._metric, self._grid, packing, self._threads)
 
     def _sweep(self, queries: Array, k: int, packing: Packing) -> tuple[Array, Array, Array]:
-        (rows, columns), count = self._vectors.shape, len(queries)
-        work = rows * (columns + 32) * -(-count // TILE_QUERIES) * (1 if packing == Packing.CODED else 4)
+        rows, columns = self._vectors.shape
+        count = len(queries)
+        work = rows * (columns + 32) * math.ceil(count / TILE_QUERIES) * (1 if packing == Packing.CODED else 4)
         threads = self._threads if work > _WORTH_A_THREAD else 1
         # Few queries share out the rows, many share out themselves.
         parts = threads if count < 2 * TILE_QUERIES * threads else 1
@@ -116,7 +121,8 @@ class Rescorer:
 
     def __init__(self, vectors: Array, metric: str, threads: int, shrink: bool = False) -> None:
         self._rows = as_rows(compact(vectors) if shrink else vectors)
-        self._metric, self._threads = METRICS[metric].kernel, threads
+        self._metric = METRICS[metric].kernel
+        self._threads = threads
 
     def distances(self, queries: Array, candidates: Array) -> Array:
         """The distance to each candidate; infinite for -1."""
@@ -128,7 +134,8 @@ class Rescorer:
 
     def _measure(self, queries: Array, candidates: Array, k: int) -> tuple[Array, Array]:
         candidates = np.require(candidates, np.int64, ["C", "W"])
-        measured, (ids, distances) = np.empty(candidates.shape), empty_heaps(len(queries), k)
+        measured = np.empty(candidates.shape)
+        ids, distances = empty_heaps(len(queries), k)
 
         def measure_chunk(chunk: slice) -> None:
             measure_candidates(

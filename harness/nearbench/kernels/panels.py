@@ -1,5 +1,6 @@
 """Packing a block of rows into the panels that the tile reads."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from nearbench.base.threads import in_parallel, split_evenly
 from nearbench.kernels.compile import kernel
 from nearbench.kernels.distance import Rows, as_rows, load_row, row_count
 from nearbench.kernels.quantize import Grid, round_row, row_gates
-from nearbench.kernels.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS
+from nearbench.kernels.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS, GATE_FIELDS, GATE_OFFSET, GATE_SCALE, GATE_SLACK
 
 
 class Packing(IntEnum):
@@ -24,29 +25,34 @@ class Block(NamedTuple):
     first_id: int
     rows: Rows
     words: Array  # (panels, 1 + words in a row, CODED_PANEL_ROWS) int32; two make a float64
-    gates: Array  # (panels, 3, CODED_PANEL_ROWS) float32: scale, reach, floor
+    gates: Array  # (panels, GATE_FIELDS, CODED_PANEL_ROWS) float32
     offsets: Array  # (rows,) float64
 
 
 def words_in_row(columns: int, packing: Packing) -> int:
-    return (-(-columns // 4), columns, 0)[packing]
+    if packing == Packing.CODED:
+        return math.ceil(columns / 4)
+    return columns if packing == Packing.FLOAT else 0
 
 
 def packed_row_bytes(columns: int, packing: Packing) -> int:
-    return (4 * words_in_row(columns, packing) + 24, 8 * columns + 8, 0)[packing]
+    """With word 0, and for codes the gate and the offset."""
+    if packing == Packing.CODED:
+        return 4 * (1 + words_in_row(columns, packing) + GATE_FIELDS) + 8
+    return 8 * (1 + columns) if packing == Packing.FLOAT else 0
 
 
 def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packing, threads: int) -> list[Block]:
     """Pack `vectors`; return the whole block, then the same split in `threads` parts."""
     count, columns = vectors.shape
-    coded, rows = packing == Packing.CODED, as_rows(vectors)
+    rows = as_rows(vectors)
+    coded = packing == Packing.CODED
     height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
-    panels = -(-count // height)
-    words = aligned_zeros(
-        (panels, words_in_row(columns, packing) + (packing != Packing.NONE), CODED_PANEL_ROWS), np.int32
-    )
-    gates = aligned_zeros((panels, 3 * coded, CODED_PANEL_ROWS), np.float32)
-    offsets = np.empty(count * coded)
+    panels = math.ceil(count / height)
+    panel_words = 0 if packing == Packing.NONE else 1 + words_in_row(columns, packing)
+    words = aligned_zeros((panels, panel_words, CODED_PANEL_ROWS), np.int32)
+    gates = aligned_zeros((panels, GATE_FIELDS if coded else 0, CODED_PANEL_ROWS), np.float32)
+    offsets = np.empty(count if coded else 0)
 
     def part(span: slice) -> Block:
         inside = slice(span.start * height, span.stop * height)
@@ -64,12 +70,15 @@ def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packin
 
 @kernel
 def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) -> None:
-    words, gates, code_words = block.words, block.gates, codes.view(np.int32)
+    words = block.words
+    gates = block.gates
+    code_words = codes.view(np.int32)
     doubles = words.view(np.float64)
     for row in range(row_count(block.rows)):
         load_row(block.rows, row, metric, values)
         if len(block.offsets):
-            panel, lane = row // CODED_PANEL_ROWS, row % CODED_PANEL_ROWS
+            panel = row // CODED_PANEL_ROWS
+            lane = row % CODED_PANEL_ROWS
             scale, offset, error, length = round_row(metric, grid, values, codes)
             if metric != MANHATTAN and metric != CHEBYSHEV:
                 # The multiply-add takes the row signed; starting from this sum cancels the query's bias.
@@ -80,10 +89,13 @@ def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) ->
                 words[panel, 0, lane] = -128 * total
             for word in range(len(code_words)):
                 words[panel, word + 1, lane] = code_words[word]
-            reach, floor = row_gates(metric, grid, offset, error, length)
-            gates[panel, 0, lane], gates[panel, 1, lane], gates[panel, 2, lane] = scale, reach, floor
+            slack, lowered_offset = row_gates(metric, grid, offset, error, length)
+            gates[panel, GATE_SCALE, lane] = scale
+            gates[panel, GATE_SLACK, lane] = slack
+            gates[panel, GATE_OFFSET, lane] = lowered_offset
             block.offsets[row] = offset
         else:
-            panel, lane = row // FLOAT_PANEL_ROWS, row % FLOAT_PANEL_ROWS
+            panel = row // FLOAT_PANEL_ROWS
+            lane = row % FLOAT_PANEL_ROWS
             for column in range(len(values)):
                 doubles[panel, column + 1, lane] = values[column]

@@ -3,7 +3,7 @@
 A row x is kept as `centre + scale * code`, in units of 1 / gain, with the length of its rounding
 error. For every metric, an estimate is `offset_q + offset_x - weight_q * scale_x * sum`, where `sum`
 is the tile's integer result. By the triangle inequality the true distance lies within the two
-errors of it; for inner product, Cauchy-Schwarz gives `reach_q * reach_x`. The errors are measured,
+errors of it; for inner product, Cauchy-Schwarz gives `slack_q * slack_x`. The errors are measured,
 not assumed, so any grid is correct and a poor one is only slow. Small whole numbers round with no
 error at all, and their bounds meet.
 """
@@ -15,13 +15,20 @@ import numpy as np
 from nearbench.base.arrays import Array, spaced_sample, unit_rows
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
 from nearbench.kernels.compile import add, helper, inlined, larger
+from nearbench.kernels.tile import AIM_PER_OFFSET, AIM_PER_SLACK, AIM_THRESHOLD
 
 # Wider rows could overflow the tile's 32-bit sums.
 MOST_CODED_COLUMNS = 65_000
 # Covers the rounding of the tile's float32 test: a few operations of 6e-8 each.
-_FLOAT32_SLACK = 2e-6
+_FLOAT32_ROUNDING = 2e-6
 # Past this, in grid units, squares could overflow float32, and the row skips the tile's test.
 _LONGEST = 1e12
+
+# The fields of a query's terms.
+QUERY_WEIGHT = 0
+QUERY_OFFSET = 1
+QUERY_SLACK = 2
+QUERY_FIELDS = 3
 
 
 class Grid(NamedTuple):
@@ -38,7 +45,8 @@ def fit_grid(vectors: Array, metric: int) -> Grid:
     low, high = sample.min(), sample.max()
     whole = metric != COSINE and high - low <= 255 and abs(low) < 1000 and not (sample != sample.round()).any()
     if whole:
-        gain, step = 2.0 ** np.floor(np.log2(255 / max(high - low, 1))), 1.0
+        gain = 2.0 ** np.floor(np.log2(255 / max(high - low, 1)))
+        step = 1.0
         middle = low * gain + 128 if low >= 0 else np.ceil((low + high) * gain / 2)
         centre = np.full(sample.shape[1], middle)
     else:
@@ -48,15 +56,19 @@ def fit_grid(vectors: Array, metric: int) -> Grid:
         extents = np.abs(sample - middle).max(axis=1)
         extent = max(extents.max() if shared else np.median(extents), 1e-9 * np.abs(middle).max(), 1e-100)
         gain = 2.0 ** -np.ceil(np.log2(extent))
+        centre = middle * gain
         # The margin leaves room for rows that lie beyond the sample.
-        centre, step = middle * gain, float(np.float32(1.2 * extent * gain / 127)) if shared else 0.0
+        step = float(np.float32(1.2 * extent * gain / 127)) if shared else 0.0
     return Grid(centre, float(np.sqrt(np.square(centre).sum())), float(gain), step, bool(whole))
 
 
 @helper
 def round_row(metric: int, grid: Grid, values: Array, codes: Array) -> tuple[float, float, float, float]:
     """Fill `codes` (biased by 128) and return the row's scale, offset, error and length."""
-    centre, gain, scale, columns = grid.centre, grid.gain, grid.step, len(values)
+    centre = grid.centre
+    gain = grid.gain
+    scale = grid.step
+    columns = len(values)
     if not scale:
         extent = 1e-8
         for column in range(columns):
@@ -69,15 +81,23 @@ def round_row(metric: int, grid: Grid, values: Array, codes: Array) -> tuple[flo
         for column in range(columns):
             code, miss = _round(values[column] * gain, centre[column], scale, inverse)
             codes[column] = np.int32(code) + 128
-            offset, error, widest = add(offset, code + 128), add(error, abs(miss)), larger(widest, abs(miss))
-        offset, error = (offset * scale, error) if metric == MANHATTAN else (0.0, widest)
+            offset = add(offset, code + 128)
+            error = add(error, abs(miss))
+            widest = larger(widest, abs(miss))
+        if metric == MANHATTAN:
+            offset *= scale
+        else:
+            offset = 0.0
+            error = widest
         length = 255.0 * columns * scale + error
     else:
         for column in range(columns):
             code, miss = _round(values[column] * gain, centre[column], scale, inverse)
             codes[column] = np.int32(code) + 128
-            squares, error = add(squares, code * code), add(error, miss * miss)
-        offset, error = squares * scale * scale, np.sqrt(error)
+            squares = add(squares, code * code)
+            error = add(error, miss * miss)
+        offset = squares * scale * scale
+        error = np.sqrt(error)
         length = np.sqrt(offset) + error
     if metric == COSINE or metric == INNER_PRODUCT:  # noqa: SIM109
         along_centre = largest = 0.0
@@ -108,55 +128,68 @@ def _product_terms(grid: Grid, length: float) -> tuple[float, float]:
 
 @inlined
 def row_gates(metric: int, grid: Grid, offset: float, error: float, length: float) -> tuple[float, float]:
-    """A row's reach and floor in the tile's test."""
+    """A row's GATE_SLACK and GATE_OFFSET, each widened so that float32 rounding can only let more rows pass."""
     if metric == INNER_PRODUCT:
         typical, rounding = _product_terms(grid, length)
         error = max(error, typical * length) + rounding
-    reach = error * (1 + _FLOAT32_SLACK)
-    floor = offset - abs(offset) * _FLOAT32_SLACK
+    slack = error * (1 + _FLOAT32_ROUNDING)
+    lowered = offset - abs(offset) * _FLOAT32_ROUNDING
     if metric == EUCLIDEAN or metric == COSINE:  # noqa: SIM109
-        floor -= reach * reach
-    return reach, floor if length < _LONGEST and abs(floor) < _LONGEST**2 else np.nan
+        lowered -= slack * slack
+    return slack, lowered if length < _LONGEST and abs(lowered) < _LONGEST**2 else np.nan
 
 
 @inlined
 def query_terms(
     metric: int, grid: Grid, scale: float, offset: float, error: float, length: float
 ) -> tuple[float, float, float]:
-    """A query's weight, offset and reach."""
+    """A query's weight, offset and slack."""
     if metric == INNER_PRODUCT:
         typical, rounding = _product_terms(grid, length)
-        reach = length + (error + _FLOAT32_SLACK * length) / typical + rounding
-        return scale, offset - grid.centre_length**2, reach
-    return 2.0 if metric == MANHATTAN else 1.0 if metric == CHEBYSHEV else 2 * scale, offset, error
+        slack = length + (error + _FLOAT32_ROUNDING * length) / typical + rounding
+        return scale, offset - grid.centre_length**2, slack
+    if metric == MANHATTAN:
+        return 2.0, offset, error
+    if metric == CHEBYSHEV:
+        return 1.0, offset, error
+    return 2 * scale, offset, error
 
 
 @inlined
 def aim(metric: int, gain: float, terms: Array, limit: float, aims: Array) -> None:
     """Set the tile's test so that it passes every row whose lower bound may be under `limit`."""
-    weight, offset, reach = terms[0], terms[1], terms[2]
+    weight = terms[QUERY_WEIGHT]
+    offset = terms[QUERY_OFFSET]
+    slack = terms[QUERY_SLACK]
+    # A row's estimate may be as high as `allowed`, plus `per_slack` times its own slack.
     if metric == INNER_PRODUCT:
-        pull, allowed = reach, limit * gain * gain
+        per_slack = slack
+        allowed = limit * gain * gain
     elif metric == MANHATTAN or metric == CHEBYSHEV:  # noqa: SIM109
-        pull, allowed = 1.0, limit * gain + reach
+        per_slack = 1.0
+        allowed = limit * gain + slack
     else:
-        radius = (np.sqrt(2 * limit + 2e-12) if metric == COSINE else limit) * gain + reach
-        pull, allowed = 2 * radius, radius * radius
-    bar = offset - allowed - (abs(offset) + abs(allowed)) * _FLOAT32_SLACK - 1e-20
+        radius = (np.sqrt(2 * limit + 2e-12) if metric == COSINE else limit) * gain + slack
+        per_slack = 2 * radius
+        allowed = radius * radius
+    threshold = offset - allowed - (abs(offset) + abs(allowed)) * _FLOAT32_ROUNDING - 1e-20
+    fits_float32 = abs(threshold) + per_slack + weight < _LONGEST**2
     inverse = 1 / weight
-    aims[0], aims[1] = pull * inverse * (1 + _FLOAT32_SLACK), -inverse
-    aims[2] = bar * inverse if abs(bar) + pull + weight < _LONGEST**2 else np.nan
+    aims[AIM_PER_SLACK] = per_slack * inverse * (1 + _FLOAT32_ROUNDING)
+    aims[AIM_PER_OFFSET] = -inverse
+    aims[AIM_THRESHOLD] = threshold * inverse if fits_float32 else np.nan
 
 
 @inlined
-def bounds(metric: int, unit: float, estimate: float, query_reach: float, reach: float) -> tuple[float, float]:
+def bounds(metric: int, unit: float, estimate: float, query_slack: float, slack: float) -> tuple[float, float]:
     """The least and the most that the float64 distance can be. `unit` is 1 / gain."""
     if metric == INNER_PRODUCT:
-        spread = query_reach * reach
+        spread = query_slack * slack
         return (estimate - spread) * unit * unit, (estimate + spread) * unit * unit
     if metric == EUCLIDEAN or metric == COSINE:  # noqa: SIM109
         estimate = np.sqrt(max(estimate, 0.0))
-    lower, upper = max(estimate - query_reach - reach, 0.0) * unit, (estimate + query_reach + reach) * unit
+    lower = max(estimate - query_slack - slack, 0.0) * unit
+    upper = (estimate + query_slack + slack) * unit
     if metric == COSINE:
         return lower * lower / 2 - 1e-12, upper * upper / 2 + 1e-12
     return lower, upper

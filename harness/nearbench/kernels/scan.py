@@ -12,16 +12,27 @@ import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN
-from nearbench.kernels.candidates import Scratch, offer_chosen, settle, settle_all
+from nearbench.kernels.candidates import Scratch, offer_chosen, settle, settle_all, store_candidate
 from nearbench.kernels.compile import helper, inlined, kernel, lowest_bit
 from nearbench.kernels.distance import Rows, load_row, row_count
 from nearbench.kernels.heap import offer_bound
 from nearbench.kernels.panels import Block
-from nearbench.kernels.quantize import Grid, aim, bounds, query_terms, round_row
+from nearbench.kernels.quantize import (
+    QUERY_OFFSET,
+    QUERY_SLACK,
+    QUERY_WEIGHT,
+    Grid,
+    aim,
+    bounds,
+    query_terms,
+    round_row,
+)
 from nearbench.kernels.tile import (
     CODED_PANEL_ROWS,
     FLOAT_KINDS,
     FLOAT_PANEL_ROWS,
+    GATE_SCALE,
+    GATE_SLACK,
     PANEL_BYTES,
     TILE_QUERIES,
     tile,
@@ -48,8 +59,12 @@ def _list_visits(skip_zeros: bool, words: Array, visits: Array) -> None:
 @inlined
 def _aim_floats(metric: int, limit: float, aims: Array) -> None:
     """A float64 tile sums squares for euclidean, and minus the cosine for cosine."""
-    bar = aims.view(np.float64)
-    bar[0] = limit * limit * (1 + 1e-15) if metric == EUCLIDEAN else limit - 1 + 4e-16 if metric == COSINE else limit
+    threshold = limit
+    if metric == EUCLIDEAN:
+        threshold = limit * limit * (1 + 1e-15)
+    elif metric == COSINE:
+        threshold = limit - 1 + 4e-16
+    aims.view(np.float64)[0] = threshold
 
 
 @inlined
@@ -75,15 +90,21 @@ def _measure_every_row(
 
 @helper
 def _pack_queries(metric: int, grid: Grid, coded: bool, queries: Rows, scratch: Scratch, distances: Array) -> None:
-    float_words, code_words = scratch.words.view(np.float64), scratch.codes.view(np.int32)
+    float_words = scratch.words.view(np.float64)
+    code_words = scratch.codes.view(np.int32)
     for query in range(len(distances)):
-        number, member, terms = query // TILE_QUERIES, query % TILE_QUERIES, scratch.terms[query]
+        number = query // TILE_QUERIES
+        member = query % TILE_QUERIES
+        terms = scratch.terms[query]
         load_row(queries, query, metric, scratch.values)
         for slot in range(distances.shape[1]):
             scratch.limits[query, slot] = distances[query, slot]
         if coded:
             scale, offset, error, length = round_row(metric, grid, scratch.values, scratch.codes)
-            terms[0], terms[1], terms[2] = query_terms(metric, grid, scale, offset, error, length)
+            weight, offset, slack = query_terms(metric, grid, scale, offset, error, length)
+            terms[QUERY_WEIGHT] = weight
+            terms[QUERY_OFFSET] = offset
+            terms[QUERY_SLACK] = slack
             for word in range(len(code_words)):
                 scratch.words[number, word, member] = code_words[word]
             aim(metric, grid.gain, terms, distances[query, 0], scratch.aims[query])
@@ -98,22 +119,31 @@ def _pack_queries(metric: int, grid: Grid, coded: bool, queries: Rows, scratch: 
 @inlined
 def _take_hits(metric: int, gain: float, block: Block, panel: int, scratch: Scratch, query: int, member: int) -> int:
     """Bound the rows that passed the tile's test, keep those still in doubt, and aim again. Return how many passed."""
-    coded, gates, sums, mask = len(block.offsets) > 0, block.gates[panel], scratch.sums[member], scratch.masks[member]
-    terms, limits, candidates = scratch.terms[query], scratch.limits[query], scratch.candidates[query]
-    first_row, count, hits = panel * (CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS), scratch.counts[query], 0
+    coded = len(block.offsets) > 0
+    gates = block.gates[panel]
+    sums = scratch.sums[member]
+    mask = scratch.masks[member]
+    terms = scratch.terms[query]
+    limits = scratch.limits[query]
+    candidates = scratch.candidates[query]
+    first_row = panel * (CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS)
+    count = scratch.counts[query]
+    hits = 0
     if row_count(block.rows) - first_row < 64:
         mask &= (1 << (row_count(block.rows) - first_row)) - 1
     while mask:
-        lane, slot = np.uint64(lowest_bit(mask)), np.uint64(count)
+        lane = np.uint64(lowest_bit(mask))
         mask &= mask - 1
         row = np.uint64(first_row) + lane
         if coded:
-            estimate = terms[1] + block.offsets[row] - terms[0] * gates[0, lane] * sums[lane]
-            lower, upper = bounds(metric, 1 / gain, estimate, terms[2], gates[1, lane])
+            product = terms[QUERY_WEIGHT] * gates[GATE_SCALE, lane] * sums[lane]
+            estimate = terms[QUERY_OFFSET] + block.offsets[row] - product
+            lower, upper = bounds(metric, 1 / gain, estimate, terms[QUERY_SLACK], gates[GATE_SLACK, lane])
         else:
             lower = upper = _float_distance(metric, sums.view(np.float64)[lane])
-        candidates[slot, 0], candidates[slot, 1], candidates[slot, 2] = row, lower, upper
-        count, hits = count + (lower < limits[0]), hits + 1
+        store_candidate(candidates, np.uint64(count), row, lower, upper)
+        count += lower < limits[0]  # with no branch
+        hits += 1
         offer_bound(limits, upper)
     scratch.counts[query] = count
     if coded:
@@ -128,30 +158,42 @@ def scan(
     metric: int, grid: Grid, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array, credit: Array
 ) -> None:
     """Bring the heaps up to date with `block`. A query has given up when its credit is below zero."""
-    words, gates, rows, count = block.words, block.gates, row_count(block.rows), len(ids)
+    words = block.words
+    gates = block.gates
+    rows = row_count(block.rows)
+    count = len(ids)
     if not words.shape[1]:
         _measure_every_row(metric, block, queries, scratch, ids, distances)
         return
-    coded, capacity, sums, masks = len(block.offsets) > 0, len(scratch.chosen), scratch.sums, scratch.masks
-    kind, height = (metric, CODED_PANEL_ROWS) if coded else (metric + FLOAT_KINDS, FLOAT_PANEL_ROWS)
+    coded = len(block.offsets) > 0
+    capacity = len(scratch.chosen)
+    sums = scratch.sums
+    masks = scratch.masks
+    kind = metric if coded else metric + FLOAT_KINDS
+    height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
     _pack_queries(metric, grid, coded, queries, scratch, distances)
-    # Credit is counted in hits of about 6 ns. A row earns half of what it would cost in float64.
-    earned, measuring_cost = height * (0.01 + len(scratch.values) / 750), 3 + len(scratch.values) / 32
+    # The unit of credit is the time to handle one hit, about 6 ns. Each panel that a query passes earns it
+    # half of the time that the same rows would take in float64 panels. Hits and measured rows spend it.
+    earned = height * (0.01 + len(scratch.values) / 750)
+    measuring_cost = 3 + len(scratch.values) / 32
     stretch = max(1, _STRETCH_BYTES // (PANEL_BYTES * (words.shape[1] + 5)))
     for start in range(0, len(words), stretch):
         stop = min(start + stretch, len(words))
         for number in range(len(scratch.words)):
-            first, active = number * TILE_QUERIES, 0
+            first = number * TILE_QUERIES
+            active = 0
             for query in range(first, min(first + TILE_QUERIES, count)):
                 if credit[query] >= 0:
                     active |= 1 << (query - first)
                     credit[query] += earned * (stop - start)
-            asked, visits, aims = scratch.words[number], scratch.visits[number], scratch.aims[first]
+            asked = scratch.words[number]
+            visits = scratch.visits[number]
+            aims = scratch.aims[first]
             for panel in range(start, stop if active else start):
-                struck = active & tile(kind, words[panel], gates[panel], asked, visits, aims, sums, masks)
-                while struck:
-                    member = lowest_bit(struck)
-                    struck &= struck - 1
+                with_hits = active & tile(kind, words[panel], gates[panel], asked, visits, aims, sums, masks)
+                while with_hits:
+                    member = lowest_bit(with_hits)
+                    with_hits &= with_hits - 1
                     query = first + member
                     if scratch.counts[query] + height > capacity:
                         room = 2 * capacity // 3
@@ -159,5 +201,6 @@ def scan(
                         credit[query] -= measuring_cost * measured
                     credit[query] -= _take_hits(metric, grid.gain, block, panel, scratch, query, member)
     for query in range(count):
-        scratch.counts[query] *= credit[query] >= 0
+        if credit[query] < 0:
+            scratch.counts[query] = 0
     settle_all(metric, block, queries, scratch, ids, distances)

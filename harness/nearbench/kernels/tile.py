@@ -30,6 +30,17 @@ REGISTER_BYTES, TILE_REGISTERS, TILE_QUERIES = (64, 4, 6) if _WIDE else (32, 2, 
 PANEL_BYTES = REGISTER_BYTES * TILE_REGISTERS
 CODED_PANEL_ROWS, FLOAT_PANEL_ROWS = PANEL_BYTES // 4, PANEL_BYTES // 8
 
+# The fields of a row's gate, and of a query's aim. The tile's test for codes is
+# sum * GATE_SCALE + GATE_SLACK * AIM_PER_SLACK + GATE_OFFSET * AIM_PER_OFFSET > AIM_THRESHOLD.
+GATE_SCALE = 0
+GATE_SLACK = 1
+GATE_OFFSET = 2
+GATE_FIELDS = 3
+AIM_PER_SLACK = 0
+AIM_PER_OFFSET = 1
+AIM_THRESHOLD = 2
+AIM_FIELDS = 4  # one spare, so that a float64 panel's threshold, which takes the first two, is aligned
+
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _LANES = REGISTER_BYTES // 4
 _WORDS, _SINGLES = ir.VectorType(I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
@@ -46,11 +57,9 @@ def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}", _WORDS, total, unsigned, signed)
     # Products of 16-bit pairs, which LLVM turns into pmaddwd on x86 and smull on ARM.
     halves, widened = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, 2 * _LANES)
-    eight, left, right = (
-        _filled(halves, 8),
-        builder.bitcast(unsigned, halves),
-        builder.bitcast(signed, halves),
-    )
+    eight = _filled(halves, 8)
+    left = builder.bitcast(unsigned, halves)
+    right = builder.bitcast(signed, halves)
     low = builder.and_(left, _filled(halves, 255)), builder.ashr(builder.shl(right, eight), eight)
     high = builder.lshr(left, eight), builder.ashr(right, eight)
     for pair in (low, high):
@@ -138,17 +147,23 @@ class _Emitter:
         return [[builder.load(slot) for slot in slots] for slots in totals]
 
     def _coded_test(self, query: int, register: int, total: Any) -> Any:
-        """sum * scale + reach * aim[0] + floor * aim[1] > aim[2]. A NaN lets the row through."""
+        """A NaN lets the row through."""
         builder = self.builder
-        scale, reach, floor = (self._load(self.gates, _SINGLES, gate * TILE_REGISTERS + register) for gate in range(3))
-        aim = [splat(builder, self._load(self.aims, ir.FloatType(), 4 * query + n), _LANES) for n in range(3)]
-        key = builder.fmul(floor, aim[1])
-        for left, right in ((reach, aim[0]), (builder.sitofp(total, _SINGLES), scale)):
-            key = call(builder, f"llvm.fmuladd.{vector_name(key)}", _SINGLES, left, right, key)
-        return builder.fcmp_unordered(">", key, aim[2])
+
+        def gate(field: int) -> Any:
+            return self._load(self.gates, _SINGLES, field * TILE_REGISTERS + register)
+
+        def aim(field: int) -> Any:
+            return splat(builder, self._load(self.aims, ir.FloatType(), AIM_FIELDS * query + field), _LANES)
+
+        key = builder.fmul(gate(GATE_OFFSET), aim(AIM_PER_OFFSET))
+        multiply_add = f"llvm.fmuladd.{vector_name(key)}"
+        key = call(builder, multiply_add, _SINGLES, gate(GATE_SLACK), aim(AIM_PER_SLACK), key)
+        key = call(builder, multiply_add, _SINGLES, builder.sitofp(total, _SINGLES), gate(GATE_SCALE), key)
+        return builder.fcmp_unordered(">", key, aim(AIM_THRESHOLD))
 
     def _float_test(self, query: int, _register: int, total: Any) -> Any:
-        limit = splat(self.builder, self._load(self.aims, ir.DoubleType(), 2 * query), _DOUBLES.count)
+        limit = splat(self.builder, self._load(self.aims, ir.DoubleType(), AIM_FIELDS // 2 * query), _DOUBLES.count)
         return self.builder.fcmp_ordered("<", total, limit)
 
     def emit(self, step: Callable[..., Any]) -> Any:
@@ -157,7 +172,7 @@ class _Emitter:
         totals = self._accumulate(kind, step)
         if step is _widest_gaps:
             totals = [[_minus_widest(builder, total) for total in row] for row in totals]
-        struck = I64(0)
+        with_hits = I64(0)
         for query, row in enumerate(totals):
             mask = I64(0)
             for register, total in enumerate(row):
@@ -166,8 +181,8 @@ class _Emitter:
                 builder.store(total, self._address(self.sums, kind, query * TILE_REGISTERS + register), align=4)
             builder.store(mask, self._address(self.masks, I64, query))
             any_row = builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64)
-            struck = builder.or_(struck, builder.shl(any_row, I64(query)))
-        return struck
+            with_hits = builder.or_(with_hits, builder.shl(any_row, I64(query)))
+        return with_hits
 
 
 @intrinsic
@@ -183,7 +198,8 @@ def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, visits: Any, aim
             context.make_array(array_type)(context, builder, value)
             for array_type, value in zip(signature.args[1:], values[1:], strict=True)
         ]
-        emitter, struck = _Emitter(builder, *arrays), cgutils.alloca_once_value(builder, I64(0))
+        emitter = _Emitter(builder, *arrays)
+        with_hits = cgutils.alloca_once_value(builder, I64(0))
         done = builder.append_basic_block()
         switch = builder.switch(values[0], done)
         blocks = {step: builder.append_basic_block() for step in dict.fromkeys(_STEPS.values())}
@@ -191,9 +207,9 @@ def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, visits: Any, aim
             switch.add_case(I64(number), blocks[step])
         for step, block in blocks.items():
             builder.position_at_end(block)
-            builder.store(emitter.emit(step), struck)
+            builder.store(emitter.emit(step), with_hits)
             builder.branch(done)
         builder.position_at_end(done)
-        return builder.load(struck)
+        return builder.load(with_hits)
 
     return types.int64(types.int64, panel, gates, words, visits, aims, sums, masks), emit
