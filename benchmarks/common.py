@@ -26,7 +26,7 @@ def start():
     """Restart this script on two threads and on the OpenBLAS kernel that makes FAISS fastest."""
     if "NEARBENCH_BENCHMARK" in os.environ:
         machine, kernel = this_machine(), os.environ.get("OPENBLAS_CORETYPE", "default")
-        print(f"{machine['cpu']}, {machine['cores']} cores, {THREADS} threads, OpenBLAS kernel: {kernel}")
+        print(f"{machine.cpu}, {machine.cores} cores, {THREADS} threads, OpenBLAS kernel: {kernel}")
         return
     plain = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     plain |= {

@@ -18,7 +18,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import nearbench
 from common import SENTENCES, THREADS, chosen, command, header, row, timed
-from nearbench.results.store import Store
+from nearbench.results.outcome import Outcome
+from nearbench.results.store import open_folder
 
 SHAPES = ((3000, 21), (30_000, 173), (300_000, 173))
 
@@ -98,11 +99,11 @@ def functions():
 
 def measuring_s(out):
     """The seconds of a run that were builds and timed searches: the work that was asked for."""
-    store = Store(out)
-    points = [store.load("points", point["file"]) for point in store.manifest()["points"] if "file" in point]
-    points = [point for point in points if point.facts["status"] == "ok"]
-    clocks = sum(point.arrays[name].sum() for point in points for name in ("batch_s", "probe_s", "single_s"))
-    return clocks + sum({point.facts["build_s"] for point in points})
+    shown = open_folder(out)
+    outcomes = [shown.store.load(Outcome, entry.file) for entry in shown.run.points if entry.status == "ok"]
+    clocks = [phase.clocks for outcome in outcomes for phase in outcome.phases]
+    searching_s = sum(each.batch_s.sum() + each.probe_s.sum() + each.single_s.sum() for each in clocks)
+    return searching_s + sum({outcome.build.build_s for outcome in outcomes})
 
 
 def commands():

@@ -14,7 +14,7 @@ import tomli_w
 
 import nearbench
 from common import SENTENCES, THREADS, chosen, header, row, timed
-from nearbench.results.ranking import point_name
+from nearbench.index.settings import point_name
 
 ATTEMPTS = 3
 EFFORTS = [10, 14, 20, 28, 40, 56, 80, 120, 200, 400]

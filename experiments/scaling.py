@@ -9,8 +9,8 @@ from sklearn.model_selection import StratifiedShuffleSplit
 
 import nearbench
 from nearbench.data.scaling import SCALINGS, scaled
-from nearbench.report.charts import PALETTE, chart
-from nearbench.report.document import Charts, Heading, Table, Text, write_document
+from nearbench.report.document import Charts, Heading, Number, Table, Text, write_document
+from nearbench.report.vega import PALETTE, chart
 
 REPORTS = Path(__file__).parent.parent / "reports"
 SPLITS = 300
@@ -32,8 +32,8 @@ def spread(name, right, tested):
     figures = [
         [
             s,
-            (f"{shares[s].mean():.1%} ± {shares[s].std():.1%}", 0),
-            (f"{right[s].min()} to {right[s].max()}", 0),
+            Number(f"{shares[s].mean():.1%} ± {shares[s].std():.1%}"),
+            Number(f"{right[s].min()} to {right[s].max()}"),
         ]
         for s in SCALINGS
     ]

@@ -7,8 +7,8 @@ import numpy as np
 
 import nearbench
 from nearbench.base.text import figure
-from nearbench.report.charts import PALETTE, chart, number_axis
-from nearbench.report.document import Charts, Heading, Table, Text, write_document
+from nearbench.report.document import Charts, Heading, Number, Table, Text, write_document
+from nearbench.report.vega import PALETTE, chart, number_axis
 
 ROOT = Path(__file__).parent.parent
 ROWS, DIMENSIONS = (10_000, 100_000, 1_000_000), (2, 4, 6, 8, 10, 12, 16, 24, 32)
@@ -52,7 +52,7 @@ for rows in ROWS:
     crossings.append(
         [
             f"{rows:,}",
-            *((f"{crossover(lead):.0f}" if min(lead) < 1 else f"over {DIMENSIONS[-1]}", 0) for lead in leads),
+            *(Number(f"{crossover(lead):.0f}" if min(lead) < 1 else f"over {DIMENSIONS[-1]}") for lead in leads),
         ]
     )
 

@@ -1,9 +1,16 @@
+import contextlib
+import gc
+import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
+import psutil
 import pytest
 import tomli_w
 
@@ -11,12 +18,44 @@ FAKES = Path(__file__).with_name("fakes.py")
 COMMAND = [sys.executable, "-m", "nearbench"]
 
 
+def pytest_configure(config):
+    # A cache of the tests' own, and with it a lock that no other job on the machine shares.
+    os.environ["NEARBENCH_CACHE"] = str(config.rootpath / ".pytest_cache" / "nearbench")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every worker compiles every module again
+    os.environ.pop("NEARBENCH_TRACEBACK", None)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job inherits it ignored
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the memory meter collects garbage, which is slow among so many imported objects
+
+
 def fake(name, **params):
     return {"name": f"{FAKES}:{name}", **params}
 
 
-def cli(*arguments, **options):
+def cli(*arguments):
+    """The command, inside this process."""
+    from nearbench.cli.main import main
+
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["nearbench", *map(str, arguments)]),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(arguments, ended.value.code, stdout.getvalue(), stderr.getvalue())
+
+
+def real_cli(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options)
+
+
+def words(text):
+    """Without the terminal's line breaks."""
+    return " ".join(text.split())
 
 
 def need(available, what):
@@ -25,10 +64,29 @@ def need(available, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def searches():
+    """The settings that the fake `Logged` has been asked for."""
+    return Path("searches.txt").read_text().split() if Path("searches.txt").exists() else []
+
+
 def write_experiment(folder, *indexes, source="iris", dataset=(), **top):
     path = folder / "matrix.toml"
     tables = {"dataset": [{"source": str(source), **dict(dataset)}], "index": list(indexes)}
-    path.write_text(tomli_w.dumps({"repeat_time": 0.02, **top, **tables}), encoding="utf-8")
+    path.write_text(tomli_w.dumps({"repeat_time": 0.005, **top, **tables}), encoding="utf-8")
     return path
 
 
@@ -40,6 +98,15 @@ def experiment(tmp_path):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # loading an adapter's file adds its folder
+
+
+@pytest.fixture(autouse=True)
+def workers(request):
+    from inline import inline_workers
+
+    with contextlib.nullcontext() if request.node.get_closest_marker("processes") else inline_workers():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -66,6 +66,8 @@ class Server(Sleeper):
 def misbehave(how):
     if how == "raise":
         raise KeyError("lost my keys")
+    if how == "no memory":
+        raise MemoryError
     if how == "segfault":
         ctypes.string_at(0)
     if how == "exit":
@@ -118,6 +120,29 @@ class Logged(Brute):
         return super().search(queries, k)
 
 
+class Tidy(BadBuild):
+    """Holds a folder from the start of its build until it is closed."""
+
+    def build(self, vectors, metric, threads):
+        self.folder = tempfile.mkdtemp(prefix="held-", dir=".")
+        super().build(vectors, metric, threads) if len(vectors) > 300 else Brute.build(self, vectors, metric, threads)
+
+    def close(self):
+        if hasattr(self, "folder"):
+            Path(self.folder).rmdir()
+
+
+class Moody(Brute):
+    """Its build misbehaves as the file mood.txt says."""
+
+    def build(self, vectors, metric, threads):
+        if Path("mood.txt").exists():
+            with Path("builds.txt").open("a") as file:
+                print(len(vectors), file=file)
+            misbehave(Path("mood.txt").read_text())
+        super().build(vectors, metric, threads)
+
+
 class Dial(Brute):
     """Finds `effort` percent of the neighbours, and takes time in proportion."""
 
@@ -141,6 +166,12 @@ class Skipper(Dial):
     @staticmethod
     def propose(rows, dimensions, metric, k):
         return [{"skip": [81, 41, 11, 1]}]
+
+
+class Heavy(Dial):
+    def build(self, vectors, metric, threads):
+        super().build(vectors, metric, threads)
+        self.ballast = np.ones(20_000_000, np.uint8)
 
 
 class Picky(Dial):

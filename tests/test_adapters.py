@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import nearbench
-from conftest import cli
+from conftest import cli, real_cli
 from fakes import Brute, Greedy
 from nearbench.base.metrics import METRICS
 from nearbench.base.threads import available_cores
@@ -95,7 +95,7 @@ def test_check_survives_a_crash_and_exits_1():
         "import ctypes, fakes\nclass Crash(fakes.Brute):\n    def build(self, vectors, metric, threads):\n"
         "        ctypes.memmove(vectors.ctypes.data, vectors.ctypes.data + 4, 4)\n        self.vectors = vectors\n"
     )
-    done = cli("check", "crash.py:Crash", env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
+    done = real_cli("check", "crash.py:Crash", env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
     assert done.returncode == 1 and "FAIL read_only_input: the worker died of SIG" in done.stdout
     assert "ok   single_equals_batch" in done.stdout
 
@@ -160,7 +160,7 @@ def test_three_ways_in_and_broken_plug_ins(tmp_path, experiment):
     (site / "plug/fancy.py").write_text("import fancylib")
     environment = os.environ | {"PYTHONPATH": str(site)}
     names = ["mine.py:Brute", "plug.good:Brute", "good", "crashy", "fancy"]
-    assert cli("run", experiment(*({"name": name} for name in names)), env=environment).returncode == 1
+    assert real_cli("run", experiment(*({"name": name} for name in names)), env=environment).returncode == 1
     assert pd.read_csv("results/matrix/results.csv").status.tolist() == [
         "ok",
         "ok",
@@ -168,7 +168,7 @@ def test_three_ways_in_and_broken_plug_ins(tmp_path, experiment):
         "failed",
         "unsupported",
     ]
-    listing = cli("list", env=environment)
+    listing = real_cli("list", env=environment)
     assert listing.returncode == 0
     for expected in ("SIGABRT", "pip install 'fancylib>=2'", "search_k", "mnist"):
         assert expected in listing.stdout
@@ -184,11 +184,17 @@ def test_the_adapter_guide_works_as_written():
     assert "sketch.py:Sketch" in Path("results/digits/report.html").read_text(encoding="utf-8")
 
 
-def test_kernels_are_cached_where_the_home_is_read_only(tmp_path):
+def test_kernels_are_cached_where_the_home_is_read_only_and_again_when_cut_short(tmp_path):
     (tmp_path / "file").touch()  # nothing can be made under a file, even by root
     environment = os.environ | {"NEARBENCH_CACHE": str(tmp_path / "file/cache"), "TMPDIR": str(tmp_path)}
-    code = "from nearbench.exact import heap; heap.merge_and_sort(*heap.empty_heaps(1, 1, 1), 0, 1)"
-    first, second = (
-        subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True) for _ in "12"
-    )
-    assert (first.returncode, second.returncode) == (0, 0) and "compiling" in first.stderr and not second.stderr
+    code = "from nearbench.kernels import heap; heap.merge_and_sort(*heap.empty_heaps(1, 1, 1), 0, 1)"
+
+    def compiles():
+        done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return bool(done.stderr)
+
+    assert compiles() and not compiles()
+    for file in tmp_path.rglob("*.nb[ic]"):
+        file.write_bytes(file.read_bytes()[:99])
+    assert compiles()

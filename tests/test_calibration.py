@@ -12,6 +12,7 @@ from nearbench.base.intervals import quantile_interval, share_interval, student_
 from nearbench.base.threads import available_cores
 from nearbench.worker import timing
 
+pytestmark = pytest.mark.processes
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="other systems have only an approximate method")
 
 
@@ -38,7 +39,7 @@ def test_the_portable_memory_meter():
     code = (
         "import time, numpy as np; from nearbench.worker.memory import SampledMeter; meter = SampledMeter()\n"
         "scratch, kept = np.ones(200_000_000, 'u1'), np.ones(40_000_000, 'u1'); time.sleep(0.2); del scratch\n"
-        "print(*meter.stop()[:2])"
+        "use = meter.stop(); print(use.kept_bytes, use.peak_bytes)"
     )
     figures = subprocess.check_output([sys.executable, "-c", code]).split()
     assert list(map(int, figures)) == pytest.approx([40e6, 240e6], rel=0.1)
@@ -70,7 +71,11 @@ def test_a_slow_index_is_scored_on_the_queries_it_finished(experiment):
     assert row.status == "ok" and 0 < row.n_queries <= 60 and row.n_queries_total == 539
     assert row.latency_p50_ms >= 5 and row.qps <= 200
     for name in ("recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"):
-        assert row[f"{name}_low"] <= row[name] <= row[f"{name}_high"]
+        assert row[f"{name}_low"] <= row[name] <= row[f"{name}_high"] and row[f"{name}_low"] < row[f"{name}_high"]
+    # Every answer is row 0, so the figures are known, and their intervals must hold those of all the queries.
+    labels = nearbench.load_dataset("digits")
+    assert row.accuracy_low < (labels.query_labels == labels.labels[0]).mean() < row.accuracy_high < 0.35
+    assert row.recall_high < 0.2 and row.latency_p50_ms_high >= 5 and row.qps_low <= 200
 
 
 @linux_only

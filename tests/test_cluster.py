@@ -1,5 +1,6 @@
 """A real scheduler and real worker processes, on loopback."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import psutil
 import pytest
 
 import nearbench
-from conftest import COMMAND, cli, fake
-from test_survival import is_gone, searches, wait_until
+from conftest import COMMAND, cli, fake, is_gone, searches, wait_until
+from nearbench.base.cache import cache_folder
+
+pytestmark = pytest.mark.processes
 
 DASK = [sys.executable, "-m", "dask"]
 
@@ -83,6 +86,20 @@ def test_a_lost_worker_and_a_lost_client_change_nothing(cluster, experiment):
     pd.testing.assert_frame_equal(nearbench.load_results("remote")[columns], nearbench.run(path, "local")[columns])
 
 
+def test_ctrl_c_ends_the_remote_job_and_takes_its_data_away(cluster, experiment):
+    address, add_worker = cluster
+    add_worker()
+    Path("hold-1").touch()
+    client = subprocess.Popen([*COMMAND, "run", experiment(fake("Logged", step=1)), "--scheduler", address])
+    wait_until(searches)
+    shipped = cache_folder("cluster")
+    assert [file for file in shipped.glob("*/*") if file.suffix != ".py"]
+    client.send_signal(signal.SIGINT)
+    client.wait()
+    wait_until(lambda: is_gone(int(Path("builds.txt").read_text().split()[1])))
+    assert not [file for file in shipped.glob("*/*") if file.suffix != ".py"]
+
+
 def test_a_worker_with_another_version_is_refused(cluster):
     address, add_worker = cluster
     Path("older.py").write_text("import nearbench\nnearbench.__version__ = '0.0.1'\n")
@@ -91,6 +108,7 @@ def test_a_worker_with_another_version_is_refused(cluster):
         nearbench.run("iris", scheduler=address)
 
 
-def test_a_scheduler_that_cannot_be_reached():
+def test_a_scheduler_that_cannot_be_reached(monkeypatch):
+    monkeypatch.setattr("nearbench.running.cluster._CONNECT_S", 0.2)
     done = cli("run", "iris", "--scheduler", free_address())
     assert done.returncode == 2 and "cannot reach a Dask scheduler" in done.stderr and "Traceback" not in done.stderr

@@ -8,7 +8,7 @@ import pytest
 
 import nearbench
 from nearbench.base.metrics import METRICS
-from nearbench.kernels import exact as search
+from nearbench.kernels import exact
 from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 # rows, columns, queries, k
@@ -43,11 +43,18 @@ def test_scan_of_queries_unlike_the_rows(kind, metric):
 @pytest.mark.parametrize("kind", ["ties", "duplicates", "far clusters"])
 @pytest.mark.parametrize("count", [1, 5, 40])
 def test_ties_go_to_the_lowest_id_across_blocks_and_threads(kind, metric, count, monkeypatch):
-    monkeypatch.setattr(search, "_BLOCK_BYTES", 30_000)
-    monkeypatch.setattr(search, "_WORTH_A_THREAD", 0)
-    vectors, queries = awkward(kind, 6000, 6, count)
+    monkeypatch.setattr(exact, "_BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(exact, "_WORTH_A_THREAD", 0)
+    vectors, queries = awkward(kind, 2000, 6, count)
+    vectors = np.tile(vectors, (3, 1))
     ids, distances = nearbench.exact_neighbors(vectors, queries, 12, metric, 3)
     assert_nearest(vectors, queries, metric, ids, distances)
+    # Rounding decides the order of rows that are only nearly tied. Copies of one row tie under any arithmetic.
+    copy_of = np.unique(vectors, axis=0, return_inverse=True)[1]
+    for answer in ids:
+        for original in set(copy_of[answer]):
+            copies = answer[copy_of[answer] == original]
+            np.testing.assert_array_equal(copies, np.flatnonzero(copy_of == original)[: len(copies)])
     if kind == "duplicates" or (kind == "ties" and metric != "cosine"):
         expected = [np.argsort(distances_to(vectors, query, metric), kind="stable")[:12] for query in queries]
         np.testing.assert_array_equal(ids, expected)
@@ -91,7 +98,7 @@ def test_bad_input_is_named(arguments, message):
 
 
 def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(exact, "_BLOCK_BYTES", 1 << 20)
     vectors, queries = awkward("gaussian", 100_000, 64, 50)
     np.save(tmp_path / "base.npy", vectors)
     nearbench.exact_neighbors(vectors[:99], queries)
@@ -105,14 +112,15 @@ def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
 
 def test_the_portable_path_passes_the_same_tests():
     portable = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "test_scan or lowest_id"]
+    files = [__file__, __file__.replace("test_exact", "test_kdtree")]
+    command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "test_scan or lowest_id"]
     done = subprocess.run(command, env=portable, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
 
 
 @pytest.mark.parametrize("k", [30, 150, 700])
 def test_long_rows_shared_by_many_queries(k, monkeypatch):
-    monkeypatch.setattr(search, "_BLOCK_BYTES", 300_000)  # some blocks hold fewer than k rows
+    monkeypatch.setattr(exact, "_BLOCK_BYTES", 300_000)  # some blocks hold fewer than k rows
     vectors, queries = awkward("gaussian", 1200, 600, 300)
     ids, distances = nearbench.exact_neighbors(vectors, queries, k, threads=1)
     assert_nearest(vectors, queries[::15], "euclidean", ids[::15], distances[::15])

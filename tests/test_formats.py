@@ -219,6 +219,8 @@ def test_a_broken_download_is_not_kept_and_a_good_one_is(mirror, tmp_path):
     mirror.files["glove-25-angular.hdf5"], mirror.agents = (good, 0), []
     assert [nearbench.load_dataset("glove-25-angular").metric for _ in range(2)] == ["cosine"] * 2
     assert mirror.agents == [f"nearbench/{nearbench.__version__}"]
+    (tmp_path / "cache/datasets/glove-25-angular.hdf5").write_bytes(good[:-99])
+    assert nearbench.load_dataset("glove-25-angular").vectors.tolist() == MATRIX.tolist()
 
 
 def test_fashion_mnist_is_checked_against_its_checksums(mirror, monkeypatch):

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import nearbench
-from conftest import cli
+from conftest import FAKES, cli
 from nearbench.data.split import stratified_order
 from nearbench.workloads.voting import NO_VOTE, neighbor_weights, predict
 
@@ -53,6 +53,16 @@ def test_a_pipeline_on_an_approximate_index_is_searched_and_pickled():
     search = GridSearchCV(model, {"knnclassifier__n_neighbors": [1, 9]}, cv=3).fit(X, CLASSES)
     assert search.best_score_ > 0.6
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+
+
+def test_an_estimator_closes_each_index_that_it_has_done_with():
+    model = nearbench.KNNClassifier(index=f"{FAKES}:Tidy")
+    for _ in range(3):
+        model.fit(X, CLASSES)
+    assert len(list(Path().glob("held-*"))) == 1
+    del model
+    nearbench.knn_study(X, label=CLASSES, index=f"{FAKES}:Tidy", k=1, scaling="none", repeats=1)
+    assert not list(Path().glob("held-*"))
 
 
 def test_padding_and_repeats_do_not_vote():

@@ -8,8 +8,9 @@ import psycopg
 import pytest
 
 import nearbench
-from conftest import COMMAND, need
-from test_survival import wait_until
+from conftest import COMMAND, need, wait_until
+
+pytestmark = pytest.mark.processes
 
 
 @pytest.fixture

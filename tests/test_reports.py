@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,15 @@ import pytest
 
 import nearbench
 from conftest import cli, fake, write_experiment
-from nearbench.results.ranking import groups_of
+from inline import inline_workers
+from nearbench.report.advice import advice, standings
+from nearbench.report.groups import groups_of
+from nearbench.results.goal import Goal
+from nearbench.results.outcome import Outcome
+from nearbench.results.ranking import verdict
 from nearbench.results.scores import score_run
 from nearbench.results.store import Store
+from nearbench.worker.job import Build, Clocks
 
 NASTY = "=1+1</script><img src=x onerror=alert(1)>|[a](http://b.example) \x1b[31m[bold]`"
 # Seconds for a batch, and megabytes: linear, then the dial at 100, 90 and 50.
@@ -24,27 +31,32 @@ CLOCKS = [(1.0, 100), (0.5, 50), (0.1, 10), (0.01, 1)]
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("original")
     indexes = {"name": "linear"}, fake("Dial", effort=[100, 90, 50]), fake("BadSearch", how="raise")
-    nearbench.run(write_experiment(folder, *indexes, dataset={"name": NASTY}), folder / "run")
+    with inline_workers():
+        nearbench.run(write_experiment(folder, *indexes, dataset={"name": NASTY}), folder / "run")
     return folder / "run"
 
 
 @pytest.fixture
 def stored(original, tmp_path):
-    def copy(name, clocks=CLOCKS, noise=0.01, edit=lambda number, point, record: None, keep=slice(None)):
+    def copy(name, clocks=CLOCKS, noise=0.01, edit=lambda number, entry, outcome: outcome, keep=slice(None)):
         store = Store(Path(shutil.copytree(original, tmp_path / name)))
-        manifest = store.manifest()
-        for number, point in enumerate(manifest["points"]):
-            record = store.load("points", point["file"])
+        manifest = store.manifest(1)
+        for number, entry in enumerate(manifest.points):
+            outcome = store.load(Outcome, entry.file)
             if number < len(clocks):
-                times = clocks[number][0] * np.exp(np.linspace(-noise, noise, 21))
-                record.arrays |= {"batch_s": times, "single_s": times / 100}
-                record.facts |= {"index_bytes": clocks[number][1] * 10**6, "busy": False}
-            edit(number, point, record)
-            store.save("points", point["file"], record)
-        store.save_manifest(manifest | {"points": manifest["points"][keep]})
+                seconds, megabytes = clocks[number]
+                times = seconds * np.exp(np.linspace(-noise, noise, 21))
+                outcome.phases[0].clocks = Clocks(times / 100, times, np.empty(0), 1, False)
+                outcome = replace(outcome, build=Build(1, megabytes * 10**6, 10**9, "linux", False))
+            store.save(entry.file, edit(number, entry, outcome) or outcome)
+        store.save_manifest(replace(manifest, points=manifest.points[keep]))
         return store.folder
 
     return copy
+
+
+def renamed(entry, **changes):
+    entry.point = replace(entry.point, **changes)
 
 
 def group_of(folder):
@@ -53,28 +65,35 @@ def group_of(folder):
 
 def test_the_winner_at_each_level(stored):
     group = group_of(stored("a"))
-    winners = [group.verdict(level, "throughput") for level in (0.9, 0.95, 1)]
-    assert [verdict.winner["settings"]["effort"] for verdict in winners] == [90, 100, 100]
-    assert [verdict.speed_up for verdict in winners] == pytest.approx([10, 2, 2]) and not winners[0].tied
-    assert "sensible" not in group.advice()
+    lines = [line for line in standings(group) if line.objective == "throughput"]
+    assert [line.verdict.winner.point.settings["effort"] for line in lines] == [90, 100, 100, 100]
+    assert [line.speed_up for line in lines] == pytest.approx([10, 2, 2, 2]) and not lines[0].verdict.tied
+    assert "sensible" not in advice(group)
 
 
 def test_overlapping_intervals_are_a_tie_and_the_scan_is_then_sensible(stored):
     group = group_of(stored("a", [(1.0, 1), (0.98, 1)] * 2, noise=0.2))
-    assert [row["index"] for row in group.verdict(1, "latency").tied] == ["linear"]
-    assert "exact scan is the sensible choice" in group.advice()
+    assert [tied.point.index for tied in verdict(group.measured, Goal("latency", 1)).tied] == ["linear"]
+    assert "exact scan is the sensible choice" in advice(group)
+
+
+def test_builds_that_differ_only_in_a_number_can_tie(experiment):
+    nearbench.run(experiment({"name": "annoy", "trees": [2, 3], "search_k": [500, 600]}), "out")
+    results = score_run("out").measured
+    alike = [replace(result, speed=results[0].speed) for result in results]
+    assert [tied.point.settings["trees"] for tied in verdict(alike, Goal()).tied] == [3]
 
 
 def test_other_machines_and_thread_counts_never_share_a_chart(stored):
     folders = [
         stored("a"),
-        stored("b", edit=lambda _, point, record: record.facts["machine"].update(id="other")),
-        stored("c", edit=lambda _, point, record: point["identity"].update(threads=99)),
+        stored("b", edit=lambda _, entry, outcome: replace(outcome, machine=replace(outcome.machine, id="other"))),
+        stored("c", edit=lambda _, entry, outcome: renamed(entry, threads=99)),
         stored("d"),
     ]
     groups = groups_of([score_run(folder) for folder in folders])
-    assert [len(group.rows) for group in groups] == [10, 5, 5]
-    assert {"linear [a]", "linear [d]"} <= {row["series"] for row in groups[0].rows}
+    assert [len(group.results) for group in groups] == [10, 5, 5]
+    assert {"linear [a]", "linear [d]"} <= {label.series for label in groups[0].labels.values()}
     assert cli("report", *folders, "--output", "all.html").returncode == 0
 
 
@@ -116,7 +135,7 @@ def opened(browser):
 
 
 def test_the_page_draws_and_its_controls_work(stored, opened):
-    page = opened(stored("a", edit=lambda number, point, _: number and point["identity"].update(index=NASTY)))
+    page = opened(stored("a", edit=lambda number, entry, _: number and renamed(entry, index=NASTY)))
     answer = page.locator(".chooser output")
     assert "effort=100" in answer.inner_text()
     page.fill("[name=recall]", "0.9")
@@ -145,10 +164,11 @@ def test_one_point_all_failed_and_two_thousand_in_a_narrow_window(stored, opened
     opened(stored("one", keep=slice(1)), width=360)
     assert "No point could be measured" in opened(stored("failed", keep=slice(4, 5)), 360, charts=0).inner_text("main")
     store = Store(stored("many"))
-    manifest = store.manifest()
-    points = [manifest["points"][n % 4] for n in range(2000)]
-    points = [p | {"identity": p["identity"] | {"params": json.dumps({"n": n})}} for n, p in enumerate(points)]
-    store.save_manifest(manifest | {"points": points})
+    manifest = store.manifest(1)
+    manifest.points = [replace(manifest.points[n % 4]) for n in range(2000)]
+    for n, entry in enumerate(manifest.points):
+        renamed(entry, params=json.dumps({"n": n}))
+    store.save_manifest(manifest)
     assert opened(store.folder, width=360).locator(".sortable tbody tr").count() == 2000
 
 
@@ -173,14 +193,14 @@ def test_diff_needs_both_the_floor_and_the_noise(stored):
 
 
 def test_diff_sees_lost_recall_broken_points_and_changed_matrices(stored):
-    def lose_a_neighbor(number, point, record):
+    def lose_a_neighbor(number, entry, outcome):
         if number == 1:
-            record.arrays["ids"][:20, -1] = -1
+            outcome.phases[0].ids[:20, -1] = -1
 
     old = stored("old")
     assert regressed(old, stored("worse", edit=lose_a_neighbor)) == {"recall"}
     assert regressed(
-        old, stored("broken", edit=lambda n, p, record: record.facts.update(status="failed", error="x"))
+        old, stored("broken", edit=lambda n, entry, outcome: replace(outcome, status="failed", error="x"))
     ) == {"status"}
     changes = nearbench.diff(stored("first", keep=slice(2)), stored("last", keep=slice(1, 3)))
     assert changes.verdict[changes.measure == "point"].tolist() == ["gone", "added"]

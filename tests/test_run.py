@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ from sklearn.neighbors import KNeighborsRegressor
 import nearbench
 from conftest import cli, fake
 from nearbench.data.scaling import scaled
-from nearbench.running.experiment import load_experiment
+from nearbench.running.loading import load_experiment
+from nearbench.running.options import Options
 from nearbench.running.plan import make_plan
 from oracle import distances_to
 
@@ -67,6 +69,7 @@ def test_regression_error_stands_beside_recall(experiment):
     assert row.r2 == pytest.approx(model.score(data.queries, data.query_labels)) and np.isnan(row.accuracy)
 
 
+@pytest.mark.processes
 def test_one_fresh_process_and_one_build_for_a_sweep(experiment):
     nearbench.run(experiment(fake("Logged", step=[1, 2, 3]), source="digits", k=[1, 5], scaling=["none", "zscore"]))
     builds = [line.split() for line in Path("builds.txt").read_text().splitlines() if line.startswith("1258 ")]
@@ -115,6 +118,22 @@ def test_a_mistake_is_one_line_and_exit_2(experiment):
     assert "matrix.toml: [[index]] 1: annoy has no parameter" in done.stderr
 
 
+def test_a_fault_of_ours_is_not_blamed_on_the_input(monkeypatch):
+    monkeypatch.setattr("nearbench.report.run.make_plan", lambda _: np.zeros(2) + np.zeros(3))
+    done = cli("run", "iris")
+    assert done.returncode == 1 and "internal error: ValueError" in done.stderr
+
+
+def test_a_caller_can_silence_the_progress(experiment, capsys):
+    with nearbench.progress.silenced():
+        nearbench.run(experiment(fake("Brute")))
+        nearbench.tune("iris", 0.5, index=fake("Dial")["name"], repeat_time=0.002)
+        nearbench.knn_study("iris", k=1, repeats=1)
+    assert capsys.readouterr() == ("", "")
+    nearbench.run(experiment(fake("Brute")))
+    assert "1 points, 0 to measure" in capsys.readouterr().err
+
+
 def test_the_proposed_matrix_is_written_and_runs_as_it_stands(tmp_path):
     np.save("points.npy", np.random.default_rng(0).random((300, 5)))
     first = nearbench.run("points.npy", repeat_time=0.02)
@@ -147,10 +166,12 @@ def test_help_imports_nothing_heavy():
     assert "Commands:" in done.stdout and "numpy" not in done.stderr
 
 
-@pytest.mark.parametrize("name", ["iris_mnist", "pca_and_approximation"])
+@pytest.mark.parametrize("name", [path.name for path in sorted(ROOT.glob("experiments/*.toml"))])
 def test_the_shipped_experiments_plan(name):
-    points = make_plan(load_experiment(ROOT / "experiments" / f"{name}.toml", {})).points
-    assert len(points) > 20 and not any(point.refusal for point in points)
+    Path("data").mkdir()
+    np.save("data/sentences.npy", np.random.default_rng(0).random((1500, 384), np.float32))
+    points = make_plan(load_experiment(shutil.copy(ROOT / "experiments" / name, name), Options())).points
+    assert len(points) > (0 if "knn" in name else 20) and not any(point.refusal for point in points)
 
 
 def test_scaling_is_fitted_on_the_base_and_keeps_constant_columns_finite():

@@ -1,10 +1,7 @@
-"""Bad adapters, killed runs, full disks and shared folders."""
+"""Bad adapters, killed runs and shared folders, with real processes."""
 
-import errno
-import json
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,27 +10,11 @@ import psutil
 import pytest
 
 import nearbench
-from conftest import COMMAND, FAKES, cli, fake
+from conftest import COMMAND, FAKES, cli, fake, is_gone, searches, wait_until
+from nearbench.running.machine import machine_lock
+from nearbench.running.software import _distributions
 
-STORED = Path(__file__).with_name("stored_v1")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def searches():
-    return Path("searches.txt").read_text().split() if Path("searches.txt").exists() else []
+pytestmark = pytest.mark.processes
 
 
 def test_a_bad_build_becomes_a_row(experiment):
@@ -50,9 +31,9 @@ def test_a_bad_build_becomes_a_row(experiment):
 
 
 def test_a_bad_search_spares_the_rest_of_its_sweep(experiment):
-    ways = ["", "segfault", "shape", "range", "float", "none", "hang", "raise", "fine"]
+    ways = ["segfault", "", "shape", "range", "float", "none", "hang", "raise", "fine"]
     results = nearbench.run(experiment(fake("BadSearch", how=ways), timeout=1.5))
-    assert results.status.tolist() == ["ok", *["failed"] * 5, "timeout", "failed", "ok"]
+    assert results.status.tolist() == ["failed", "ok", *["failed"] * 4, "timeout", "failed", "ok"]
     assert not [
         child for child in psutil.Process().children(recursive=True) if "nearbench" in " ".join(child.cmdline())
     ]
@@ -73,26 +54,42 @@ def test_a_killed_run_does_only_the_rest(experiment, blow):
     assert nearbench.run(path).recall.tolist() == [1, 1, 1, 1] and set(searches()) == {"3", "4"}
 
 
-def test_a_full_disk_at_any_write_loses_nothing(experiment, monkeypatch):
-    path, write = experiment(fake("Logged", step=[1, 2])), Path.write_bytes
-    for doomed in range(99):
-        writes = []
+def held_folders():
+    return list(Path().glob("held-*"))
 
-        def half_write(file, content, doomed=doomed, writes=writes):
-            if "out" in file.parts:
-                writes.append(file)
-                if len(writes) > doomed:
-                    write(file, content[: len(content) // 2])
-                    raise OSError(errno.ENOSPC, "No space left on device")
-            return write(file, content)
 
-        monkeypatch.setattr(Path, "write_bytes", half_write)
-        try:
-            results = nearbench.run(path, "out")
-            break
-        except OSError:
-            assert not list(Path("out").rglob("*partial"))
-    assert doomed > 3 and results.recall.tolist() == [1, 1] and searches().count("1") <= 6
+def test_an_index_is_closed_however_its_build_ends(experiment):
+    results = nearbench.run(experiment(fake("Tidy", how=["", "raise", "hang"]), source="digits", timeout=1))
+    assert results.status.tolist() == ["ok", "failed", "timeout"] and not held_folders()
+    assert nearbench.tune("digits", 0.9, index=f"{FAKES}:Tidy", repeat_time=0.005).index and not held_folders()
+
+
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
+def test_an_index_is_closed_when_the_run_is_stopped(experiment, blow):
+    run = subprocess.Popen([*COMMAND, "run", experiment(fake("Tidy", how="orphan"), source="digits")])
+    wait_until(Path("orphan.pid").exists)
+    assert held_folders()
+    run.send_signal(blow)
+    run.wait()
+    wait_until(lambda: not held_folders())
+
+
+def test_a_slow_setting_does_not_use_up_the_time_of_the_next(experiment):
+    # With one query, each point makes five calls: about 1.3 s of the 2.
+    path = experiment(fake("Sleeper", each_call=[0.25, 0.251]), dataset={"holdout": 1}, timeout=2, search_time=0.1)
+    assert nearbench.run(path).status.tolist() == ["ok", "ok"]
+
+
+def test_a_lack_of_memory_is_tried_again_and_a_timeout_when_its_limit_changes(experiment):
+    def status(**limits):
+        return nearbench.run(experiment(fake("Moody"), **limits)).status[0]
+
+    Path("mood.txt").write_text("no memory")
+    assert status(timeout=0.5) == "out_of_memory"
+    Path("mood.txt").write_text("hang")
+    assert status(timeout=0.5) == "timeout"
+    Path("mood.txt").unlink()
+    assert status(timeout=0.5) == "timeout" and status(timeout=30) == "ok"
 
 
 def test_only_what_changed_is_measured_again(tmp_path, experiment, monkeypatch):
@@ -101,9 +98,12 @@ def test_only_what_changed_is_measured_again(tmp_path, experiment, monkeypatch):
     (site / "tinylib.py").touch()
     (site / "tinylib-1.dist-info/top_level.txt").write_text("tinylib")
     (metadata := site / "tinylib-1.dist-info/METADATA").write_text("Name: tinylib\nVersion: 1\n")
-    monkeypatch.setenv("PYTHONPATH", f"{site}:{Path(__file__).parent}")
+    monkeypatch.syspath_prepend(site)
+    _distributions.cache_clear()
     (helper := tmp_path / "helper.py").write_text("A = 1\n")
-    (adapter := tmp_path / "mine.py").write_text("import helper, tinylib\nfrom fakes import Logged\n")
+    (adapter := tmp_path / "mine.py").write_text(
+        "import helper, tinylib\nfrom fakes import Logged\nLogged.variables = ['TINY_URL']\n"
+    )
     np.save("points.npy", np.eye(20))
 
     def measured(*steps, flags=()):
@@ -120,6 +120,7 @@ def test_only_what_changed_is_measured_again(tmp_path, experiment, monkeypatch):
         lambda: adapter.write_text(adapter.read_text() + "# edited\n"),
         lambda: helper.write_text("A = 22\n"),
         lambda: metadata.write_text("Name: tinylib\nVersion: 2\n"),
+        lambda: monkeypatch.setenv("TINY_URL", "elsewhere"),
         lambda: [point.write_bytes(b"damaged") for point in tmp_path.rglob("points/*.npz")],
     ):
         change()
@@ -141,33 +142,10 @@ def test_two_runs_on_one_folder(experiment):
     assert nearbench.load_results("results/matrix").recall.tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("name", ["results.csv", "report.html"])
-def test_a_users_file_is_never_overwritten(tmp_path, name):
-    (tmp_path / name).write_text("mine")
-    with pytest.raises(ValueError, match=f"{name} is not as nearbench wrote it"):
-        nearbench.run("iris", tmp_path, force=True)
-    assert (tmp_path / name).read_text() == "mine"
-
-
-def test_a_run_stored_in_format_1_opens_whole():
-    expected = pd.read_csv(STORED / "results.csv")
-    results = nearbench.load_results(STORED)
-    for column in (
-        "params",
-        "status",
-        "recall",
-        "accuracy",
-        "qps",
-        "latency_p99_ms",
-        "build_s",
-        "index_bytes",
-    ):
-        pd.testing.assert_series_equal(results[column], expected[column], check_dtype=False)
-    assert "faiss IVF4,Flat" in nearbench.write_report(STORED, "old.html").read_text(encoding="utf-8")
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "nearbench-store").mkdir()
-    (tmp_path / "nearbench-store/run.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(ValueError, match="format version 99"):
-        nearbench.run("iris", tmp_path)
+def test_runs_into_other_folders_take_turns(experiment):
+    path = experiment(fake("Logged"))
+    with machine_lock():
+        run = subprocess.Popen([*COMMAND, "run", path], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        next(line for line in run.stderr if "waiting for another nearbench job" in line)
+        assert not searches()
+    assert run.wait() == 0 and searches()

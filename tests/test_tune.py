@@ -10,9 +10,14 @@ import tomli_w
 
 import nearbench
 from conftest import COMMAND, FAKES, cli
-from nearbench.running.session import Job, Search, run_job
+from nearbench.index.settings import BuildSettings, SearchSettings
+from nearbench.running.session import Session
+from nearbench.worker.drivers.search import SearchStep
+from nearbench.worker.job import Job, Limits
+from nearbench.worker.timing import Pace
 
 DIAL = f"{FAKES}:Dial"
+QUICK = {"repeat_time": 0.005, "search_time": 0.05}
 
 
 def test_the_winner_its_lines_and_its_file():
@@ -27,7 +32,7 @@ def test_the_winner_its_lines_and_its_file():
 
 
 def test_a_memory_cap_is_met_through_pca():
-    tuned = nearbench.tune("clustered:20000x96", accuracy=0.95, max_memory="4MB", index=["linear"], budget=20)
+    tuned = nearbench.tune("clustered:20000x96", accuracy=0.95, max_memory="4MB", index=["linear"], budget=20, **QUICK)
     assert tuned.index == "linear" and tuned.params["pca"] < 96 and not tuned.params.get("rerank")
 
 
@@ -40,6 +45,16 @@ def test_when_nothing_qualifies_it_names_the_limit():
     words = " ".join(done.stdout.split())
     assert done.returncode == 1 and "The closest is" in words and "memory limit binds" in words
     assert not Path("results/wine/best.toml").exists()
+
+
+def test_a_build_that_takes_too_long_does_not_qualify():
+    tuned = nearbench.tune("wine", 0.5, index=DIAL, max_build="0.000001ms", **QUICK)
+    assert tuned.index is None and "the build time limit binds" in tuned.headline
+
+
+def test_two_tables_for_one_build_are_both_searched():
+    path = tables("wine", *({"name": f"{FAKES}:Picky", "effort": efforts} for efforts in ([10, 50], [90, 100])))
+    assert nearbench.tune(path, 0.7, **QUICK).params == {"effort": 90}
 
 
 def test_ctrl_c_gives_the_best_so_far():
@@ -72,7 +87,9 @@ def test_bad_goals(options, message):
 
 
 def tables(source, *indexes):
-    Path("own.toml").write_text(tomli_w.dumps({"dataset": [{"source": source}], "index": list(indexes)}))
+    Path("own.toml").write_text(
+        tomli_w.dumps({"repeat_time": 0.005, "dataset": [{"source": source}], "index": list(indexes)})
+    )
     return "own.toml"
 
 
@@ -95,7 +112,9 @@ def test_a_build_that_the_sample_is_too_small_for_is_made_in_full():
 
 
 def test_a_factory_that_does_not_fit_the_reduced_rows_is_proposed_again():
-    tuned = nearbench.tune("clustered:10000x96", 0.5, index=["faiss"], max_memory="1kB", budget=120)
+    tuned = nearbench.tune(
+        "clustered:10000x96", 0.5, index=["faiss"], max_memory="1kB", budget=120, holdout=100, **QUICK
+    )
     assert any("PQ16x4fs" in params and '"pca": 32' in params for params in tuned.results.params)
 
 
@@ -115,10 +134,10 @@ def test_the_file_for_an_array_says_where_to_save_it():
     assert nearbench.run("out/best.toml", "again").recall.tolist() == [1]
 
 
+@pytest.mark.processes
 def test_a_deadline_ends_even_an_import():
     Path("stuck.py").write_text("import time\ntime.sleep(30)\n")
-    job = Job(f"{Path('stuck.py').resolve()}:Stuck", {}, "euclidean", 1, 1, 1, 1, 600, None, 1, 1)
+    job = Job(f"{Path('stuck.py').resolve()}:Stuck", BuildSettings(), "euclidean", 1, {}, Limits(600, None))
     Path("data").write_bytes(bytes(8))
-    with Path("data").open("rb") as data:
-        (outcome,) = run_job(job, [Search(1, {})], data, deadline=time.monotonic() + 0.5)
-    assert outcome.facts["status"] == "timeout"
+    with Path("data").open("rb") as data, Session(job, data, deadline=time.monotonic() + 0.5) as session:
+        assert session.measure(SearchStep(1, SearchSettings(), Pace(1, 1))).status == "timeout"

@@ -22,6 +22,8 @@ KNOBS = {
 class Faiss:
     """Any FAISS index, by its factory string."""
 
+    variables = ("FAISS_OPT_LEVEL",)
+
     def __init__(self, factory: str = "Flat") -> None:
         self.factory = factory
 

@@ -21,6 +21,7 @@ class Pgvector:
     """pgvector, on the PostgreSQL that the PG* variables name. It makes one temporary table."""
 
     metrics = tuple(METRICS)
+    variables = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGSERVICE", "PGDATABASE")
 
     def __init__(
         self,

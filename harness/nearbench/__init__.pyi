@@ -22,11 +22,11 @@ from .kernels.exact import exact_neighbors as exact_neighbors
 from .knn.estimators import KNNClassifier as KNNClassifier
 from .knn.estimators import KNNRegressor as KNNRegressor
 from .knn.study import knn_study as knn_study
-from .report.comparison import write_report as write_report
+from .report.rebuild import write_report as write_report
+from .report.run import run as run
 from .results.diff import diff as diff
-from .results.scores import load_results as load_results
-from .running.runner import run as run
+from .results.table import load_results as load_results
+from .running.truth_file import write_truth as write_truth
 from .tuning.tune import tune as tune
-from .workloads.truth import write_truth as write_truth
 
 __version__: str

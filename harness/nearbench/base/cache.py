@@ -2,9 +2,13 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
+
+from nearbench.base.atomic import write_whole
+from nearbench.base.seal import sealed, unsealed
 
 
 def cache_folder(name: str) -> Path:
@@ -21,3 +25,26 @@ def cache_folder(name: str) -> Path:
         folder = private / name
         folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def _cached_path(name: str) -> Path:
+    folder, _, file = name.rpartition("/")
+    return cache_folder(folder) / file
+
+
+def read_cached(name: str) -> bytes | None:
+    """None if it is missing or damaged, so that the caller makes it again."""
+    path = _cached_path(name)
+    return unsealed(path.read_bytes()) if path.exists() else None
+
+
+def write_cached(name: str, content: bytes) -> None:
+    write_whole(_cached_path(name), sealed(content))
+
+
+def cached(name: str, make: Callable[[], bytes]) -> bytes:
+    content = read_cached(name)
+    if content is None:
+        content = make()
+        write_cached(name, content)
+    return content

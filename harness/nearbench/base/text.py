@@ -1,6 +1,8 @@
 """Showing figures, and keeping users' text as text wherever it is shown."""
 
+import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from nearbench.base.errors import InputError
@@ -23,6 +25,11 @@ def printable(text: Any) -> str:
     """One line with no control characters, which a terminal would obey."""
     line = re.sub(r"[\r\n\t]+", " ", str(text))
     return re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]", "\ufffd", line)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def spreadsheet_text(cell: Any) -> Any:
@@ -56,16 +63,19 @@ def parse_seconds(value: Any) -> float:
 
 def figure(value: float) -> str:
     """Three significant digits, with no exponent."""
-    if value != value:
+    if math.isnan(value):
         return "–"
     rounded = float(f"{value:.3g}")
     return f"{rounded:,.0f}" if abs(rounded) >= 100 else f"{rounded:.10f}".rstrip("0").rstrip(".")
 
 
 def size(count: float) -> str:
-    unit, scale = next(pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= pair[1] or pair[0] == "kB")
-    return "–" if count != count else f"{figure(count / scale)} {unit}"
+    if count >= 1e9:
+        return f"{figure(count / 1e9)} GB"
+    if count >= 1e6:
+        return f"{figure(count / 1e6)} MB"
+    return f"{figure(count / 1e3)} kB"
 
 
 def share(value: float) -> str:
-    return "–" if value != value else f"{value:.4f}"
+    return "–" if math.isnan(value) else f"{value:.4f}"

@@ -1,48 +1,58 @@
-"""A run's verdict and table, for the terminal."""
+"""A run's table and verdict, for the terminal."""
 
-from nearbench.base.text import figure, share
+from nearbench.base.text import figure, listed, share
 from nearbench.cli.terminal import show, show_table
+from nearbench.report.advice import advice, quality_text, remarks, speed_text, standings
 from nearbench.report.charts import pareto_front
-from nearbench.report.comparison import quality_text, remarks
-from nearbench.results.ranking import AIMS, LEVELS, Group, groups_of, level_name, speed
+from nearbench.report.groups import Group, groups_of
+from nearbench.results.goal import Goal
 from nearbench.results.scores import ScoredRun
 
 _MOST_ROWS = 60
 
 
 def _show_points(group: Group) -> None:
-    rows = group.measured
-    if len(rows) > _MOST_ROWS:
-        rows = pareto_front(rows, "qps", 1)[:_MOST_ROWS]
-        show(f"The best trade-offs of {len(group.measured)} points; results.csv has them all.")
-    quality = [group.quality] if group.quality else []
-    show_table(
-        ["index", "recall", *quality, "qps", "p50 ms", "build s", "MB", "queries"],
+    results = group.measured
+    if len(results) > _MOST_ROWS:
+        show(f"The best trade-offs of {len(results)} points; results.csv has them all.")
+        results = pareto_front(group, lambda result: Goal("throughput").cost(result).value)[:_MOST_ROWS]
+    qualities = [group.quality] if group.quality else []
+    rows = [
         [
-            [
-                row["name"], share(row["recall"]), *(quality_text(row, name) for name in quality), figure(row["qps"]),
-                f"{row['latency_p50_ms']:.3f}", f"{row['build_s']:.2f}", f"{row['index_bytes'] / 1e6:,.1f}",
-                f"{row['n_queries']:,.0f}",
-            ]
-            for row in rows
-        ],
-    )  # fmt: skip
+            group.name(result),
+            share(result.answers.recall.value),
+            *(quality_text(result, quality) for quality in qualities),
+            figure(result.speed.qps.value),
+            f"{result.speed.latency_p50_ms.value:.3f}",
+            f"{result.build.build_s:.2f}",
+            f"{result.build.index_bytes / 1e6:,.1f}",
+            f"{result.answers.n_queries:,}",
+        ]
+        for result in results
+    ]
+    show_table(["index", "recall", *qualities, "qps", "p50 ms", "build s", "MB", "queries"], rows)
+
+
+def _show_remarks(group: Group) -> None:
+    names_by_remark: dict[str, list[str]] = {}
+    for result in group.results:
+        if remark := remarks(result):
+            names_by_remark.setdefault(remark, []).append(group.name(result))
+    for remark, names in list(names_by_remark.items())[:_MOST_ROWS]:
+        show(f"! {listed(names, 1)}: {remark[:400]}")
 
 
 def _show_winners(group: Group) -> None:
     rows = []
-    for aim in AIMS:
-        for level in LEVELS:
-            cells = ["none reaches it", "", ""]
-            if verdict := group.verdict(level, aim):
-                tie = f" (tied with {len(verdict.tied)} more)" * bool(verdict.tied)
-                gain = figure(verdict.speed_up) + "x" * bool(group.scan)
-                cells = [
-                    verdict.winner["name"] + tie,
-                    speed(verdict.winner, aim).replace("queries/s", "qps"),
-                    gain,
-                ]
-            rows.append([aim, level_name(level).replace("≥ ", ""), *cells])
+    for line in standings(group):
+        cells = ["none reaches it", "", ""]
+        if line.verdict:
+            name = group.name(line.verdict.winner)
+            if line.verdict.tied:
+                name += f" (tied with {len(line.verdict.tied)} more)"
+            speed = speed_text(line.verdict.winner, line.objective).replace("queries/s", "qps")
+            cells = [name, speed, f"{figure(line.speed_up)}x" if line.speed_up else "–"]
+        rows.append([line.objective, line.level.removeprefix("≥ "), *cells])
     show_table(["by", "recall", "fastest", "speed", "vs scan"], rows, text_columns=3)
 
 
@@ -51,14 +61,10 @@ def show_run(run: ScoredRun) -> None:
         show(group.title, bold=True)
         if group.measured:
             _show_points(group)
-        remarked: dict[str, list[str]] = {}
-        for row in group.rows:
-            remarked.setdefault(remarks(row), []).append(row["name"])
-        for remark, names in [item for item in remarked.items() if item[0]][:_MOST_ROWS]:
-            show(f"! {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {remark[:400]}")
+        _show_remarks(group)
         show()
         if group.measured:
             _show_winners(group)
             show()
-        show(group.advice(), bold=True)
+        show(advice(group), bold=True)
         show()

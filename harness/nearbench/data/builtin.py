@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nearbench.base.arrays import row_blocks
-from nearbench.base.atomic import replacing
-from nearbench.base.cache import cache_folder
+from nearbench.base.cache import cached
+from nearbench.base.record import pack_arrays, unpack_arrays
 from nearbench.data.dataset import Dataset
 from nearbench.data.readers.binary import from_arrays, read_mnist_folder
 from nearbench.data.readers.files import check_fits_memory
@@ -56,14 +56,15 @@ def _generate(kind: str, rows: int, shape: tuple[int, int], seed: int) -> Datase
 
 def _bundled(name: str) -> Dataset:
     # Importing scikit-learn takes longer than a whole repeat run, so its arrays are cached.
-    path = cache_folder("datasets") / f"{name}-{version('scikit-learn')}.npz"
-    if not path.exists():
-        from sklearn import datasets
+    arrays = unpack_arrays(cached(f"datasets/{name}-{version('scikit-learn')}.npz", lambda: _from_sklearn(name)))
+    return from_arrays(arrays["vectors"], None, arrays["labels"])
 
-        bunch = getattr(datasets, f"load_{name}")(**({"scaled": False} if name == "diabetes" else {}))
-        names = np.array(bunch.get("target_names", []))
-        labels = names[bunch.target] if names.dtype.kind == "U" else bunch.target
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, vectors=bunch.get("images", bunch.data), labels=labels)
-    with np.load(path) as arrays:
-        return from_arrays(arrays["vectors"], None, arrays["labels"])
+
+def _from_sklearn(name: str) -> bytes:
+    from sklearn import datasets
+
+    load = getattr(datasets, f"load_{name}")
+    bunch = load(scaled=False) if name == "diabetes" else load()
+    names = np.array(bunch.get("target_names", []))
+    labels = names[bunch.target] if names.dtype.kind == "U" else bunch.target
+    return pack_arrays({"vectors": bunch.get("images", bunch.data), "labels": labels})

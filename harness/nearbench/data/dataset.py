@@ -6,6 +6,7 @@ import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
+from nearbench.base.text import listed
 
 
 @dataclass
@@ -42,10 +43,6 @@ class Request:
     base: Dataset | None = None  # set when the file holds the queries for this dataset
 
 
-def listed(names: list[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def guess_task(labels: Array) -> str:
     """Fractions, or far more values than classes could be, are a quantity to regress on."""
     if labels.dtype.kind not in "fiu":
@@ -55,20 +52,28 @@ def guess_task(labels: Array) -> str:
     return "regression" if quantity else "classification"
 
 
-def encode_labels(data: Dataset, task: str | None) -> tuple[str, Array | None, Array, Array | None]:
-    """(task, classes, base targets, query targets). Classes become their rank; a quantity has no classes."""
+@dataclass(frozen=True)
+class EncodedLabels:
+    """A class becomes its rank among `classes`. A quantity has no classes."""
+
+    classes: Array | None
+    targets: Array
+    query_targets: Array | None
+
+
+def encode_labels(data: Dataset, task: str | None) -> EncodedLabels:
     assert data.labels is not None
     both = data.labels
     if data.query_labels is not None:
         if (data.labels.dtype.kind in "fiub") != (data.query_labels.dtype.kind in "fiub"):
             raise InputError(f"{data.name}: one of the rows and the queries has numbers as labels, the other text")
         both = np.concatenate([data.labels, data.query_labels])
-    task, classes = task or guess_task(data.labels), None
-    if task == "classification":
+    classes = None
+    if (task or guess_task(data.labels)) == "classification":
         classes, targets = np.unique(both, return_inverse=True)
     elif both.dtype.kind in "fiub":
         targets = both.astype(np.float64)
     else:
         raise InputError(f"{data.name}: regression needs numbers, but the labels are text")
     rows = len(data.labels)
-    return task, classes, targets[:rows], None if data.query_labels is None else targets[rows:]
+    return EncodedLabels(classes, targets[:rows], None if data.query_labels is None else targets[rows:])

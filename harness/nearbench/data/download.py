@@ -1,5 +1,6 @@
 """Datasets that are downloaded by name, once, into the user's cache."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,23 @@ def fetch(name: str) -> Path:
     return _fetch_file(_ANN_BENCHMARKS, cache_folder("datasets") / f"{name}.hdf5", None)
 
 
+def _is_whole(path: Path, checksum: str | None) -> bool:
+    """ann-benchmarks publishes no checksums, but HDF5 notices a file that is cut short."""
+    if checksum:
+        return f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" == checksum
+    import h5py
+
+    try:
+        h5py.File(path, "r").close()
+    except OSError:
+        return False
+    return True
+
+
 def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
-    if path.exists():
+    if path.exists() and _is_whole(path, checksum):
         return path
+    path.unlink(missing_ok=True)
     import pooch
     import requests
 

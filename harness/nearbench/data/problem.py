@@ -1,19 +1,28 @@
 """A dataset at one scaling and metric: the thing that indexes are measured on."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
 
 import numpy as np
 
-from nearbench.base.arrays import Array, as_float32, row_blocks
-from nearbench.base.cache import cache_folder
-from nearbench.base.record import digest
+from nearbench.base.arrays import Array, Vectors, as_float32, row_blocks
+from nearbench.base.hashing import digest
 from nearbench.data.dataset import Dataset, encode_labels
 from nearbench.data.scaling import scaled
 from nearbench.index.helpers import shift_for
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Classes as whole numbers from 0, or a quantity as floats."""
+
+    of_rows: Array
+    of_queries: Array
+
+    @property
+    def are_classes(self) -> bool:
+        return self.of_rows.dtype.kind != "f"
 
 
 class Source:
@@ -23,42 +32,48 @@ class Source:
         self.data = data
         self.order = np.random.default_rng(seed).permutation(len(data.queries))
         self.content = digest(data.vectors, data.queries, self.order)
-        self.targets: dict[str, Array] = {}
+        self.targets: Targets | None = None
+        self.labelling = ""
         if data.labels is not None and data.query_labels is not None:
-            _, _, base, queries = encode_labels(data, task)
-            assert queries is not None
-            self.targets = {"targets": base, "query_targets": queries[self.order]}
-        self.labelling = digest(*self.targets.values())
+            encoded = encode_labels(data, task)
+            assert encoded.query_targets is not None
+            self.targets = Targets(encoded.targets, encoded.query_targets[self.order])
+            self.labelling = digest(self.targets.of_rows, self.targets.of_queries)
 
 
 class Problem:
     def __init__(self, source: Source, scaling: str, metric: str) -> None:
-        self.source, self.scaling, self.metric = source, scaling, metric
+        self.source = source
+        self.name = source.data.name
+        self.scaling = scaling
+        self.metric = metric
         self.key = digest(source.content, scaling, metric)
-        self.truth_key = digest(self.key, source.labelling)
         self.rows, self.columns = source.data.vectors.shape
         self.query_count = len(source.order)
 
     @cached_property
-    def arrays(self) -> tuple[Array, Array]:
-        """(vectors, queries), scaled."""
+    def _scaled(self) -> tuple[Array, Array]:
         data = self.source.data
         return scaled(data.vectors, data.queries[self.source.order], self.scaling)
 
+    @property
+    def vectors(self) -> Array:
+        return self._scaled[0]
+
+    @property
+    def queries(self) -> Array:
+        return self._scaled[1]
+
     def release(self) -> None:
-        self.__dict__.pop("arrays", None)
+        """Free the scaled copy. It is made again if it is needed."""
+        self.__dict__.pop("_scaled", None)
 
-    def float32_pieces(self) -> Iterator[bytes | memoryview]:
-        """What a job's data file holds."""
-        shift = shift_for(self.arrays[0], self.metric)
-        for matrix in self.arrays:
+    def float32_blocks(self) -> tuple[Iterator[Vectors], Iterator[Vectors]]:
+        """The vectors and the queries as indexes get them."""
+        shift = shift_for(self.vectors, self.metric)
+
+        def blocks(matrix: Array) -> Iterator[Vectors]:
             for block in row_blocks(matrix, 1 << 21):
-                yield as_float32(matrix[block], shift, self.source.data.name).data
+                yield as_float32(matrix[block], shift, self.name)
 
-    @contextmanager
-    def data_file(self) -> Iterator[IO[bytes]]:
-        # A file with no name cannot be left behind, however the run ends.
-        with tempfile.TemporaryFile(dir=cache_folder("scratch")) as file:
-            file.writelines(self.float32_pieces())
-            file.flush()
-            yield file
+        return blocks(self.vectors), blocks(self.queries)

@@ -19,8 +19,9 @@ from threadpoolctl import threadpool_limits
 from nearbench.base.arrays import Array, counted, read_only
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import METRICS, plain_distances
-from nearbench.index.facade import CheckedIndex
+from nearbench.index.facade import CheckedIndex, create
 from nearbench.index.protocol import Settings
+from nearbench.index.registry import find_signature
 
 _K = 10
 
@@ -30,27 +31,29 @@ class _Subject(ExitStack):
 
     def __init__(self, index: str | type, params: Settings) -> None:
         super().__init__()
-        self.new = lambda: self.enter_context(CheckedIndex(index, params))
-        self.signature = self.new().signature
+        self._index = index
+        self._params = params
+        self.signature = find_signature(index)
         # Uneven lengths and heavy tails, so that every metric has its own neighbours.
         random = np.random.default_rng(0)
         data = random.laplace(size=(1250, 16)) * random.uniform(0.5, 2, (1250, 1)) + 0.3
-        self.vectors, self.queries = (read_only(part.astype(np.float32)) for part in (data[:1200], data[1200:]))
+        self.vectors = read_only(data[:1200].astype(np.float32))
+        self.queries = read_only(data[1200:].astype(np.float32))
 
     def built(self, vectors: Array, metric: str) -> CheckedIndex:
-        index = self.new()
+        index = self.enter_context(create(self._index, **self._params))
         index.build_prepared(vectors, metric, 1)
         return index
 
     def by_metric(self) -> Iterator[tuple[str, CheckedIndex]]:
         """Settings may rule out some of the metrics that the class declares, but not all."""
         declined = []
-        for metric in self.signature.metrics:
+        for metric in self.signature.traits.metrics:
             try:
                 yield metric, self.built(self.vectors, metric)
             except Unsupported as reason:
                 declined.append(reason)
-        if len(declined) == len(self.signature.metrics):
+        if len(declined) == len(self.signature.traits.metrics):
             raise declined[0]
 
     def any_built(self) -> tuple[str, CheckedIndex]:
@@ -90,10 +93,8 @@ def _id_range(subject: _Subject) -> None:
 
 def _nearest_first(subject: _Subject) -> None:
     for metric, index in subject.by_metric():
-        ids, every = (
-            index.search(subject.queries, _K),
-            plain_distances(subject.vectors, subject.queries, metric),
-        )
+        ids = index.search(subject.queries, _K)
+        every = plain_distances(subject.vectors, subject.queries, metric)
         distances = np.where(ids >= 0, np.take_along_axis(every, ids, axis=1), np.nan)
         # Storage in 8 or 16 bits may swap rows that are almost equally near.
         swapped = (np.diff(distances, axis=1) < -0.05 * every.std(axis=1, keepdims=True)).any(axis=1)
@@ -136,13 +137,16 @@ def _metrics(subject: _Subject) -> None:
             name: ((np.take_along_axis(rank, ids, axis=1) < _K) & (ids >= 0)).mean() for name, rank in ranks.items()
         }
         best = max(recalls, key=lambda name: recalls[name])
-        got = f"recall {recalls[metric]:.2f} by {metric}" + f" and {recalls[best]:.2f} by {best}" * (best != metric)
+        got = f"recall {recalls[metric]:.2f} by {metric}"
+        if best != metric:
+            got += f" and {recalls[best]:.2f} by {best}"
         _expect(recalls[metric] >= max(recalls[best] - 0.05, 0.04), f"neighbours by {metric}", got)
 
 
 def _input_unchanged(subject: _Subject) -> None:
     for metric, _ in subject.by_metric():
-        vectors, queries = subject.vectors.copy(), subject.queries.copy()
+        vectors = subject.vectors.copy()
+        queries = subject.queries.copy()
         subject.built(vectors, metric).searcher()(queries, _K)
         for name, given, original in (
             ("vectors", vectors, subject.vectors),
@@ -159,7 +163,7 @@ def _read_only_input(subject: _Subject) -> None:
     file = subject.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     np.concatenate([subject.vectors, subject.queries]).tofile(file)
     mapped = np.asarray(np.memmap(file, np.float32, "r")).reshape(-1, subject.vectors.shape[1])
-    for metric in subject.signature.metrics:
+    for metric in subject.signature.traits.metrics:
         try:
             subject.built(mapped[: len(subject.vectors)], metric).searcher()(mapped[len(subject.vectors) :], _K)
         except Unsupported:
@@ -202,7 +206,8 @@ def _threads(subject: _Subject) -> None:
             "search": lambda: index.search(vectors[:300], _K),
         }
         for name, step in steps.items():
-            cpu, began = time.process_time(), time.perf_counter()
+            cpu = time.process_time()
+            began = time.perf_counter()
             while time.perf_counter() < began + 0.25:
                 step()
             cores = (time.process_time() - cpu) / (time.perf_counter() - began)

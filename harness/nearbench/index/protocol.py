@@ -1,6 +1,6 @@
-"""What an index must offer. An adapter needs no base class and no registration."""
+"""What an index must offer, and what it may. An adapter needs no base class and no registration."""
 
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias, runtime_checkable
 
 from annotated_types import Ge
 
@@ -14,13 +14,10 @@ class Index(Protocol):
     """Constructor arguments are build parameters; keyword-only arguments of `search` are search
     parameters. Every one has a default, and no search parameter may stick between calls.
 
-    Optional members:
-        metrics: the metric names that it takes; all five if left out.
+    Optional class attributes:
+        metrics: the metric names that it takes; the five dense ones if left out.
         exact: True if it always finds the true neighbours, so that its recall needs no interval.
-        close(): release what the garbage collector cannot.
-        memory_bytes(): the size of an index that lives in a server.
-        propose(rows, dimensions, metric, k): a static method that returns a list of `Settings`,
-            each like an `[[index]]` table, with search values in order of rising recall.
+        variables: the names of environment variables that change its results, such as a server's address.
     """
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
@@ -28,3 +25,22 @@ class Index(Protocol):
 
     def search(self, queries: Vectors, k: int) -> Ids:
         """Timed. Returns (queries, k) row numbers, nearest first, padded with -1."""
+
+
+@runtime_checkable
+class Closing(Protocol):
+    def close(self) -> None:
+        """Release what the garbage collector cannot. It is also called after a build that failed."""
+
+
+@runtime_checkable
+class Served(Protocol):
+    def memory_bytes(self) -> int:
+        """The size of an index that lives in a server. Such an index runs only when it is named."""
+
+
+@runtime_checkable
+class Proposing(Protocol):
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        """Settings, each like an `[[index]]` table, with search values in order of rising recall."""

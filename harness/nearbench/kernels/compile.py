@@ -1,36 +1,57 @@
 """How kernels are compiled and cached, and the few machine instructions that numba lacks."""
 
-import hashlib
+import pickle
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, event, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
+from nearbench.base import metrics
 from nearbench.base.cache import cache_folder
+from nearbench.base.hashing import digest
 from nearbench.base.metrics import EUCLIDEAN, INNER_PRODUCT, MANHATTAN
 from nearbench.base.progress import COMPILING, progress
 
-# numba notices edits only in a kernel's own file, so the folder is named after all the shared ones.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_CACHE = cache_folder("kernels") / hashlib.sha256(_SOURCES).hexdigest()[:16]
 # Kernels never allocate, and without the runtime they count no references in their hot loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _kernels: list[Any] = []
 
 
+@cache
+def _cache_for(folder: Path) -> Path:
+    """numba notices edits only in a kernel's own file, so the cache is named after all that a kernel may use."""
+    sources = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py"), Path(metrics.__file__)}
+    return cache_folder("kernels") / digest(*(path.read_bytes() for path in sorted(sources)))
+
+
+class _MendingCache(FunctionCache):
+    """A file that was cut short is compiled again, where numba's own cache would raise."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (EOFError, pickle.UnpicklingError):
+            self.flush()
+            return None
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, into the user's cache."""
+    compiled = numba.njit(**_OPTIONS)(function)
     before = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(_CACHE)
+    numba.config.CACHE_DIR = before or str(_cache_for(Path(function.__code__.co_filename).parent))
     try:
-        _kernels.append(numba.njit(cache=True, **_OPTIONS)(function))
+        compiled._cache = _MendingCache(function)
     finally:
         numba.config.CACHE_DIR = before
-    return _kernels[-1]
+    _kernels.append(compiled)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -11,8 +11,12 @@ from nearbench.base.arrays import Array, as_matrix, check_count
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
 from nearbench.index.protocol import Settings
-from nearbench.knn.neighbors import Neighbors
+from nearbench.index.registry import baseline_name
+from nearbench.index.settings import Wrappers
+from nearbench.knn.neighbors import Neighbors, Searching
 from nearbench.workloads.voting import NO_VOTE, check_weights, neighbor_weights, predict, tallies
+
+_EXACT_SCAN = baseline_name()
 
 
 class _KNN(BaseEstimator):
@@ -22,29 +26,31 @@ class _KNN(BaseEstimator):
         *,
         weights: str = "uniform",
         metric: str = "euclidean",
-        index: str | type = "linear",
+        index: str | type = _EXACT_SCAN,
         index_params: Settings | None = None,
         pca: int | None = None,
         rerank: int | None = None,
         threads: int | None = None,
     ) -> None:
-        self.n_neighbors, self.weights, self.metric, self.threads = n_neighbors, weights, metric, threads
-        self.index, self.index_params, self.pca, self.rerank = index, index_params, pca, rerank
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.metric = metric
+        self.threads = threads
+        self.index = index
+        self.index_params = index_params
+        self.pca = pca
+        self.rerank = rerank
 
     def _fit(self, X: Array, targets: Array) -> Self:
         check_count(self.n_neighbors, "n_neighbors")
         check_metric(self.metric)
         check_weights(self.weights, self.metric)
-        threads = thread_count(self.threads)
-        wrappers = {name: value for name, value in (("pca", self.pca), ("rerank", self.rerank)) if value}
-        self._recipe = (
-            as_matrix(X, "X"),
-            self.metric,
-            threads,
-            self.index,
-            (self.index_params or {}) | wrappers,
-        )
-        self._neighbors, self.targets_ = Neighbors(*self._recipe), targets
+        params = (self.index_params or {}) | Wrappers(self.pca or 0, self.rerank or 0).as_params()
+        self._recipe = as_matrix(X, "X"), self.metric, Searching(self.index, params, thread_count(self.threads))
+        if hasattr(self, "_neighbors"):
+            self._neighbors.close()
+        self._neighbors: Neighbors = Neighbors(*self._recipe)
+        self.targets_ = targets
         return self
 
     def kneighbors(self, X: Any, n_neighbors: int | None = None, return_distance: bool = True) -> Any:

@@ -1,20 +1,38 @@
 """Neighbours with their true distances, from any index."""
 
+from dataclasses import dataclass
+
 from nearbench.base.arrays import Array, check_k
-from nearbench.index.facade import CheckedIndex
+from nearbench.index.facade import CheckedIndex, create
 from nearbench.index.protocol import Settings
+from nearbench.index.registry import baseline_name
 from nearbench.kernels.exact import ExactScan, Rescorer
 
 
+@dataclass(frozen=True)
+class Searching:
+    """How neighbours are to be found."""
+
+    index: str | type
+    params: Settings
+    threads: int
+
+
 class Neighbors:
-    def __init__(self, vectors: Array, metric: str, threads: int, index: str | type, params: Settings) -> None:
-        self._rows, self._index = len(vectors), None
-        if index == "linear" and not params:
+    def __init__(self, vectors: Array, metric: str, searching: Searching) -> None:
+        self._rows = len(vectors)
+        self._index: CheckedIndex | None = None
+        if searching.index == baseline_name() and not searching.params:
             # Its engine works on the values as given, and has the distances already.
-            self._scan = ExactScan(vectors, metric, threads)
-        else:
-            self._index, self._rescorer = CheckedIndex(index, params), Rescorer(vectors, metric, threads)
-            self._index.build(vectors, metric, threads)
+            self._scan = ExactScan(vectors, metric, searching.threads)
+            return
+        self._rescorer = Rescorer(vectors, metric, searching.threads)
+        self._index = create(searching.index, **searching.params)
+        try:
+            self._index.build(vectors, metric, searching.threads)
+        except BaseException:
+            self.close()
+            raise
 
     def of(self, queries: Array, k: int) -> tuple[Array, Array]:
         """(ids, distances), nearest first; -1 and infinity where an approximate index found too few."""

@@ -1,32 +1,19 @@
-"""The comparison's charts, as Vega-Lite. Users' text goes only in data and scale domains, never in expressions."""
+"""The charts that compare the points of a group."""
 
 import math
 from collections import Counter
-from itertools import groupby
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-import pandas as pd
-
+from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, printable, share, size
-from nearbench.index.registry import installed
+from nearbench.index.settings import adapter_params
 from nearbench.report.document import Charts
-from nearbench.results.ranking import Group, Row
-from nearbench.results.scores import LATENCY_QUANTILES
+from nearbench.report.groups import QUALITY_NAMES, Group
+from nearbench.report.vega import PALETTE, Spec, chart, number_axis
+from nearbench.results.result import LATENCY_QUANTILES, Measured
 
-Spec: TypeAlias = dict[str, Any]
-# From Okabe and Ito's and Paul Tol's schemes for colour-blind readers.
-PALETTE = (
-    "#E69F00",
-    "#0072B2",
-    "#009E73",
-    "#CC79A7",
-    "#000000",
-    "#882255",
-    "#56B4E9",
-    "#D55E00",
-    "#999933",
-    "#332288",
-)
 _SHAPES = (
     "circle",
     "square",
@@ -39,38 +26,22 @@ _SHAPES = (
 )
 _FADE = {"opacity": {"condition": {"param": "shown", "value": 1}, "value": 0.04}}
 _RECALL_TICKS = (0, 0.5, 0.8, 0.9, 0.95, 0.99, 0.999, 1)
+_TIPS = ["Index", "Recall", "Queries/s", "Median latency", "Memory", "Build", "Queries"]
+# By the field of a chart's data, what is better when lower.
+_COSTS: dict[str, Callable[[Measured], float]] = {
+    "qps": lambda result: 1 / result.speed.qps.value,
+    "latency_p50_ms": lambda result: result.speed.latency_p50_ms.value,
+    "index_bytes": lambda result: result.build.index_bytes,
+    "build_s": lambda result: result.build.build_s,
+}
+_FEWEST_PCA_SIZES = 4
 
 
-def chart(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
-    config = {
-        "axis": {
-            "labelFontSize": 11,
-            "titleFontSize": 12,
-            "titleFontWeight": "normal",
-            "gridColor": "#e9edf1",
-        },
-        "legend": {
-            "orient": "bottom",
-            "columns": 2,
-            "labelFontSize": 11,
-            "labelLimit": 250,
-            "title": None,
-            "symbolLimit": 0,
-        },
-        "view": {"stroke": None},
-    }
-    return {
-        "layer": layers,
-        "height": height,
-        "autosize": {"type": "fit-x", "contains": "padding"},
-        "config": config,
-    } | more
-
-
-def number_axis(field: str, title: str, log: bool = False) -> Spec:
-    scale = {"type": "log", "nice": False, "padding": 14} if log else {"zero": False, "padding": 14}
-    axis = {"format": ",~r", "tickCount": 5, "labelOverlap": True, "labelSeparation": 6}
-    return {"field": field, "type": "quantitative", "title": title, "scale": scale, "axis": axis}
+@dataclass(frozen=True)
+class Style:
+    stroke: str
+    fill: str
+    shape: str
 
 
 def _opened(recall: float) -> float:
@@ -91,74 +62,70 @@ def _recall_axis(least: float) -> Spec:
     }
 
 
-def series_styles(groups: list[Group]) -> dict[str, tuple[str, str, str]]:
-    """(outline, fill, shape) by series: a colour for each index, a shape for each kind, hollow for PCA."""
-    rows = [row for group in groups for row in group.measured]
-    indexes = [*sorted(installed()), *sorted({row["index"] for row in rows} - set(installed()))]
-    styles, kinds = {}, dict[str, list[str]]()
-    for row in sorted(rows, key=lambda row: row["series"]):
-        lap, place = divmod(indexes.index(row["index"]), len(PALETTE))
-        seen, kind = kinds.setdefault(row["index"], []), row["series"].replace(" + PCA", "")
-        seen += [kind] * (kind not in seen)
-        fill = "#FFFFFF" if row["settings"].get("pca") else PALETTE[place]
-        styles[printable(row["series"])] = (
-            PALETTE[place],
-            fill,
-            _SHAPES[(lap + seen.index(kind)) % len(_SHAPES)],
-        )
+def series_styles(groups: list[Group]) -> dict[str, Style]:
+    """A colour for each index, a shape for each of its kinds, and no fill behind PCA."""
+    points = {group.series(result): result.point for group in groups for result in group.measured}
+    indexes = sorted({point.index for point in points.values()})
+    kinds: dict[str, list[str]] = {index: [] for index in indexes}
+    styles = {}
+    for series, point in sorted(points.items(), key=lambda item: item[0]):
+        kind = series.replace(" + PCA", "")
+        if kind not in kinds[point.index]:
+            kinds[point.index].append(kind)
+        lap, place = divmod(indexes.index(point.index), len(PALETTE))
+        shape = _SHAPES[(lap + kinds[point.index].index(kind)) % len(_SHAPES)]
+        styles[printable(series)] = Style(PALETTE[place], "#FFFFFF" if point.wrappers.pca else PALETTE[place], shape)
     return styles
 
 
-def pareto_front(rows: list[Row], field: str, sign: int) -> list[Row]:
-    """For each series, the rows that no other beats in both recall and `sign * field`."""
+def pareto_front(group: Group, cost: Callable[[Measured], float]) -> list[Measured]:
+    """For each series, the points that no other beats in both recall and cost."""
     front = []
-    for _, members in groupby(
-        sorted(rows, key=lambda r: (r["series"], -r["recall"], -sign * r[field])), lambda r: r["series"]
-    ):
-        best = -math.inf
-        for row in members:
-            if sign * row[field] > best:
-                best = sign * row[field]
-                front.append(row)
+    least: dict[str, float] = {}
+    for result in sorted(group.measured, key=lambda each: (group.series(each), -each.answers.recall.value, cost(each))):
+        if cost(result) < least.get(group.series(result), math.inf):
+            least[group.series(result)] = cost(result)
+            front.append(result)
     return front
 
 
-def _points(group: Group) -> list[dict[str, Any]]:
-    fronts = {
-        field: set(map(id, pareto_front(group.measured, field, sign)))
-        for field, sign in (("qps", 1), ("latency_p50_ms", -1), ("index_bytes", -1), ("build_s", -1))
+def _naming(group: Group, result: Measured) -> dict[str, Any]:
+    return {
+        "series": printable(group.series(result)),
+        "Index": printable(group.name(result)),
+        "pca": result.point.wrappers.pca,
     }
-    plain = [
-        "qps",
-        "qps_low",
-        "qps_high",
-        "latency_p50_ms",
-        "latency_p50_ms_low",
-        "latency_p50_ms_high",
-        "build_s",
-        "recall",
-    ]
-    points = []
-    for row in group.measured:
-        point = {name: row[name] for name in (*plain, "accuracy", "accuracy_low", "accuracy_high", "rmse")}
-        point |= {f"x{end}": _opened(row[f"recall{end}"]) for end in ("", "_low", "_high")}
-        point |= {f"front_{field}": id(row) in front for field, front in fronts.items()}
-        point |= {
-            "series": printable(row["series"]),
-            "Index": printable(row["name"]),
-            "pca": row["settings"].get("pca") or 0,
-            "plain_pca": set(row["settings"]) == {"pca"}
-            or (set(row["settings"]) == {"pca", "rerank"} and not row["settings"]["rerank"]),
-            "index_bytes": max(row["index_bytes"], 1000) / 1e6,
-            "Recall": f"{share(row['recall'])} ({share(row['recall_low'])} to {share(row['recall_high'])})",
-            "Queries/s": figure(row["qps"]),
-            "Median latency": f"{figure(row['latency_p50_ms'])} ms",
-            "Memory": size(row["index_bytes"]),
-            "Build": f"{figure(row['build_s'])} s",
-            "Queries": f"{row['n_queries']:,.0f}",
+
+
+def _chart_data(group: Group) -> list[dict[str, Any]]:
+    """A row for each point. Fields that start with a capital are for tooltips."""
+    fronts = {field: set(pareto_front(group, cost)) for field, cost in _COSTS.items()}
+    rows = []
+    for result in group.measured:
+        answers = result.answers
+        recall = answers.recall
+        speed = result.speed
+        build = result.build
+        row = _naming(group, result) | {
+            "recall": recall.value,
+            "rmse": answers.rmse,
+            "build_s": build.build_s,
+            "index_bytes": max(build.index_bytes, 1000) / 1e6,
+            "only_pca": not result.point.wrappers.rerank and not adapter_params(result.point.settings),
+            "Recall": f"{share(recall.value)} ({share(recall.low)} to {share(recall.high)})",
+            "Queries/s": figure(speed.qps.value),
+            "Median latency": f"{figure(speed.latency_p50_ms.value)} ms",
+            "Memory": size(build.index_bytes),
+            "Build": f"{figure(build.build_s)} s",
+            "Queries": f"{answers.n_queries:,}",
         }
-        points.append({name: None if pd.isna(value) else value for name, value in point.items()})
-    return points
+        row |= Estimate(*map(_opened, recall)).as_columns("x") | answers.accuracy.as_columns("accuracy")
+        row |= speed.qps.as_columns("qps") | speed.latency_p50_ms.as_columns("latency_p50_ms")
+        row |= {f"front_{field}": result in front for field, front in fronts.items()}
+        rows.append(
+            {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in row.items()}
+        )
+    return rows
 
 
 def _toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
@@ -172,15 +139,15 @@ def _toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
 
 
 class _Painter:
-    def __init__(self, styles: dict[str, tuple[str, str, str]], series: set[str]) -> None:
-        names = sorted(series)
+    def __init__(self, styles: dict[str, Style], rows: list[dict[str, Any]]) -> None:
+        names = sorted({row["series"] for row in rows})
         self._channels = {
             channel: {
                 "field": "series",
                 "type": "nominal",
-                "scale": {"domain": names, "range": [styles[n][place] for n in names]},
+                "scale": {"domain": names, "range": [getattr(styles[name], channel) for name in names]},
             }
-            for place, channel in enumerate(("stroke", "fill", "shape"))
+            for channel in ("stroke", "fill", "shape")
         }
 
     def dots(self, x: Spec, y: Spec, tips: list[str]) -> Spec:
@@ -207,68 +174,55 @@ class _Painter:
         }
 
 
-def _latency_chart(group: Group, styles: dict[str, tuple[str, str, str]]) -> Spec:
+def _latency_chart(group: Group, styles: dict[str, Style]) -> Spec:
     """One setting of each series: its quickest at recall 0.9, or else its most accurate."""
-    chosen = {}
-    for row in sorted(group.measured, key=lambda row: (min(row["recall"], 0.9), -row["latency_p50_ms"])):
-        chosen[row["series"]] = row
-    values: list[dict[str, Any]] = [
-        {
-            "series": printable(row["series"]),
-            "Index": printable(row["name"]),
-            "pca": row["settings"].get("pca") or 0,
-            "Percentile": 100 * quantile,
-            "ms": float(f"{latency:.3g}"),
-        }
-        for row in chosen.values()
-        for quantile, latency in zip(LATENCY_QUANTILES, row["latency_ms"], strict=True)
+
+    def merit(result: Measured) -> tuple[float, float]:
+        return min(result.answers.recall.value, 0.9), -result.speed.latency_p50_ms.value
+
+    chosen = {group.series(result): result for result in sorted(group.measured, key=merit)}
+    rows = [
+        _naming(group, result) | {"Percentile": 100 * quantile, "ms": float(f"{latency:.3g}")}
+        for result in chosen.values()
+        for quantile, latency in zip(LATENCY_QUANTILES, result.speed.latency_curve_ms, strict=True)
     ]
-    painter = _Painter(styles, {value["series"] for value in values})
+    painter = _Painter(styles, rows)
     x = number_axis("Percentile", "Percentile of queries") | {"scale": {"domain": [0, 100]}}
     y = number_axis("ms", "Latency, ms", log=True)
-    return _toggled([painter.lines(x, y), painter.dots(x, y, ["Index", "Percentile", "ms"])], data={"values": values})
+    return _toggled([painter.lines(x, y), painter.dots(x, y, ["Index", "Percentile", "ms"])], data={"values": rows})
 
 
-def comparison_charts(group: Group, styles: dict[str, tuple[str, str, str]]) -> list[Charts]:
-    points = _points(group)
-    painter, recall = (
-        _Painter(styles, {point["series"] for point in points}),
-        _recall_axis(min(p["recall"] for p in points)),
-    )
-    tips = ["Index", "Recall", "Queries/s", "Median latency", "Memory", "Build", "Queries"]
-    axes = {
-        "throughput": number_axis("qps", "Queries a second, in one batch", log=True),
-        "latency": number_axis("latency_p50_ms", "Median latency, ms", log=True),
-        "memory": number_axis("index_bytes", "Index size, MB", log=True),
-        "build time": number_axis("build_s", "Build time, s", log=True),
-    }
+def _pca_charts(rows: list[dict[str, Any]], styles: dict[str, Style], axes: dict[str, Spec]) -> Charts:
+    painter = _Painter(styles, rows)
+    x = number_axis("pca", "PCA dimensions", log=True)
     specs = {}
     for name, y in axes.items():
-        bars = [painter.bars(recall, y, along) for along in "xy"] if name in ("throughput", "latency") else []
-        layers = [*bars, painter.lines(recall, y, f"datum.front_{y['field']}"), painter.dots(recall, y, tips)]
-        specs[f"Recall against {name}"] = _toggled(layers)
-    if group.quality:
-        name = {"accuracy": "Accuracy", "rmse": "RMSE"}[group.quality]
-        axes[name] = y = number_axis(group.quality, name)
-        bars = [painter.bars(recall, y, "y")] * (group.quality == "accuracy")
-        specs[f"{name} against recall"] = _toggled([*bars, painter.dots(recall, y, [*tips, group.quality])])
-    specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
-    blocks = [Charts(specs, points)]
+        specs[f"{name} against PCA dimension"] = _toggled([painter.lines(x, y), painter.dots(x, y, _TIPS)], 260)
+    return Charts(specs, rows)
 
-    reduced = [point for point in points if point["plain_pca"] and point["pca"]]
-    if max(Counter(point["series"] for point in reduced).values(), default=0) >= 4:
-        painter, x = (
-            _Painter(styles, {p["series"] for p in reduced}),
-            number_axis("pca", "PCA dimensions", log=True),
-        )
-        axes = {"Recall": number_axis("recall", "Recall")} | {
-            n: y for n, y in axes.items() if n not in ("latency", "build time")
-        }
-        captions = {f"{name[0].upper()}{name[1:]} against PCA dimension": y for name, y in axes.items()}
-        blocks.append(
-            Charts(
-                {c: _toggled([painter.lines(x, y), painter.dots(x, y, tips)], 260) for c, y in captions.items()},
-                reduced,
-            )
-        )
+
+def comparison_charts(group: Group, styles: dict[str, Style]) -> list[Charts]:
+    rows = _chart_data(group)
+    painter = _Painter(styles, rows)
+    recall = _recall_axis(min(result.answers.recall.value for result in group.measured))
+    throughput = number_axis("qps", "Queries a second, in one batch", log=True)
+    latency = number_axis("latency_p50_ms", "Median latency, ms", log=True)
+    memory = number_axis("index_bytes", "Index size, MB", log=True)
+    build_time = number_axis("build_s", "Build time, s", log=True)
+    specs = {}
+    for name, y in (("throughput", throughput), ("latency", latency), ("memory", memory), ("build time", build_time)):
+        bars = [painter.bars(recall, y, along) for along in "xy"] if y in (throughput, latency) else []
+        layers = [*bars, painter.lines(recall, y, f"datum.front_{y['field']}"), painter.dots(recall, y, _TIPS)]
+        specs[f"Recall against {name}"] = _toggled(layers)
+    against_pca = {"Recall": number_axis("recall", "Recall"), "Throughput": throughput, "Memory": memory}
+    if quality := group.quality:
+        name = QUALITY_NAMES[quality]
+        y = against_pca[name] = number_axis(quality, name)
+        bars = [painter.bars(recall, y, "y")] if quality == "accuracy" else []
+        specs[f"{name} against recall"] = _toggled([*bars, painter.dots(recall, y, [*_TIPS, quality])])
+    specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
+    blocks = [Charts(specs, rows)]
+    reduced = [row for row in rows if row["only_pca"] and row["pca"]]
+    if max(Counter(row["series"] for row in reduced).values(), default=0) >= _FEWEST_PCA_SIZES:
+        blocks.append(_pca_charts(reduced, styles, against_pca))
     return blocks

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,11 +11,10 @@ from urllib.parse import quote
 import jinja2
 
 from nearbench.base.atomic import write_whole
-from nearbench.base.cache import cache_folder
+from nearbench.base.cache import cached
 from nearbench.base.errors import InputError
+from nearbench.base.seal import check_replaceable, may_replace, sealed
 from nearbench.base.text import markdown_text, printable
-
-_MARK = "<!-- Written by nearbench -->"
 
 
 @dataclass
@@ -30,12 +29,21 @@ class Text:
     strong: bool = False
 
 
+@dataclass(frozen=True)
+class Number:
+    """A cell that is aligned right, and sorts by its value."""
+
+    text: str
+    value: float = 0
+
+
+Cell: TypeAlias = str | Number
+
+
 @dataclass
 class Table:
-    """A cell is text, or a (text, number) pair, which is aligned right and sorts by its number."""
-
     header: list[str]
-    rows: list[list[Any]]
+    rows: list[list[Cell]]
     sortable: bool = False
 
 
@@ -59,10 +67,19 @@ class Picture:
 
 
 @dataclass
-class Chooser:
-    """The reader's own limits. In HTML only."""
+class Choice:
+    name: str
+    figures: str
+    recall: float
+    bytes: int
+    ties: list[int]  # the places of the choices that cannot be told from it
 
-    points: list[dict[str, Any]]
+
+@dataclass
+class Chooser:
+    """The winner under the reader's own limits. In HTML only."""
+
+    choices: dict[str, list[Choice]]  # for each objective, best first
 
 
 @dataclass
@@ -87,6 +104,7 @@ def _render(template: str, **context: Any) -> str:
     )
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
+        "plain": asdict,
         "md": markdown_text,
         "printable": printable,
         "base64": lambda data: base64.b64encode(
@@ -94,53 +112,58 @@ def _render(template: str, **context: Any) -> str:
         ).decode(),
         "fence": lambda text: "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text))),
     }
-    return environment.get_template(template).render(mark=_MARK, **context)
+    return environment.get_template(template).render(**context)
 
 
 def _vega_script() -> str:
-    # Bundling takes a second, so it is done once.
-    path = cache_folder("report") / f"vega-{version('vl-convert-python')}.js"
-    if not path.exists():
+    def bundle() -> bytes:
         import vl_convert
 
-        write_whole(path, vl_convert.javascript_bundle())  # type: ignore[call-arg, unused-ignore]
-    return path.read_text(encoding="utf-8")
+        return vl_convert.javascript_bundle().encode()  # type: ignore[call-arg, unused-ignore]
+
+    # Bundling takes a second, so it is done once.
+    return cached(f"report/vega-{version('vl-convert-python')}.js", bundle).decode()
 
 
-def to_html(title: str, blocks: list[Block]) -> str:
-    charted = any(isinstance(block, Charts) for block in blocks)
-    return _render("page.html", title=title, blocks=blocks, vega=_vega_script() if charted else "")
+def to_html(title: str, blocks: list[Block]) -> bytes:
+    has_charts = any(isinstance(block, Charts) for block in blocks)
+    page = _render("page.html", title=title, blocks=blocks, vega=_vega_script() if has_charts else "")
+    return sealed(page.encode(errors="replace"))
 
 
 def _write_markdown(path: Path, title: str, blocks: list[Block]) -> None:
     import vl_convert
 
-    folder, pictures = path.with_name(f"{path.stem}_files"), list[Path]()
+    folder = path.with_name(f"{path.stem}_files")
+    pictures: dict[Path, bytes] = {}
 
-    def save(caption: str, suffix: str, content: str | bytes) -> str:
-        folder.mkdir(exist_ok=True)
-        pictures.append(
-            folder / f"{len(pictures) + 1:02d}-{re.sub('[^a-z0-9]+', '-', caption.lower())[:40].strip('-')}{suffix}"
-        )
-        write_whole(pictures[-1], content)
-        return quote(f"{folder.name}/{pictures[-1].name}")
+    def add_picture(caption: str, suffix: str, content: bytes) -> str:
+        words = re.sub("[^a-z0-9]+", "-", caption.lower())[:40].strip("-")
+        name = f"{len(pictures) + 1:02d}-{words}{suffix}"
+        pictures[folder / name] = content
+        return quote(f"{folder.name}/{name}")
 
     def draw(caption: str, spec: dict[str, Any], points: list[dict[str, Any]]) -> str:
         whole = {"data": {"values": points}, "width": 620} | spec
-        return save(caption, ".svg", vl_convert.vegalite_to_svg(whole, allowed_base_urls=[]))
+        return add_picture(caption, ".svg", vl_convert.vegalite_to_svg(whole, allowed_base_urls=[]).encode())
 
+    text = _render("page.md", title=title, blocks=blocks, save=add_picture, draw=draw)
+    for picture in pictures:
+        check_replaceable(picture)
+    for picture, content in pictures.items():
+        folder.mkdir(exist_ok=True)
+        write_whole(picture, sealed(content))
     before = path.read_text(encoding="utf-8") if path.exists() else ""
-    write_whole(path, _render("page.md", title=title, blocks=blocks, save=save, draw=draw))
+    write_whole(path, sealed(text.encode(errors="replace")))
     for old in folder.glob("[0-9][0-9]*-*"):
-        if old not in pictures and f"/{old.name})" in before:
+        if old not in pictures and f"/{old.name})" in before and may_replace(old):
             old.unlink()
 
 
 def write_document(path: Path, title: str, blocks: list[Block]) -> None:
     if path.suffix.lower() not in (".html", ".htm", ".md"):
         raise InputError(f"{path}: a report's name must end in .html or .md")
-    if path.is_dir() or (path.exists() and path.stat().st_size and _MARK.encode() not in path.read_bytes()):
-        raise InputError(f"{path} exists, and nearbench did not write it; choose another name")
+    check_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".md":
         _write_markdown(path, title, blocks)

@@ -1,6 +1,7 @@
 """The report of a kNN study."""
 
 import io
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -8,47 +9,49 @@ import pandas as pd
 
 from nearbench.base.arrays import Array
 from nearbench.base.intervals import share_interval
-from nearbench.base.record import Record
 from nearbench.base.text import figure, printable, share
-from nearbench.report.charts import PALETTE, Spec, chart, number_axis
-from nearbench.report.document import Block, Charts, Heading, Picture, Table, Text
-from nearbench.results.ranking import point_name
+from nearbench.index.settings import point_name
+from nearbench.report.document import Block, Cell, Charts, Heading, Number, Picture, Table, Text
+from nearbench.report.vega import PALETTE, Spec, chart, number_axis
+from nearbench.results.study import HeldOut, Mistakes, Study
 
 _MOST_CLASSES_DRAWN = 30
 
 
-def headline(study: Record) -> str:
-    table = pd.DataFrame(study.facts["table"])
-    best = table[table["chosen"]].iloc[0]
-    choice = (
+def headline(study: Study) -> str:
+    table = study.table
+    best = study.chosen
+    sentences = [
         f"Choose k = {best['k']}, {best['metric']} distance, a {best['weights']} vote and scaling {best['scaling']}."
-    )
-    tested = "actual" in study.arrays
-    if study.facts["classes"] is None:
-        scores = (
-            f"Cross-validated: RMSE {figure(best['cv_rmse'])}, MAE {figure(best['cv_mae'])}, R² {best['cv_score']:.3f}."
-        )
-        if tested:
-            scores += (
-                f" Held out: RMSE {figure(best['test_rmse'])}, MAE "
-                f"{figure(best['test_mae'])}, R² {best['test_score']:.3f}."
-            )
+    ]
+    if study.classes is None:
+        sentences.append(f"Cross-validated: {_errors_text(best, 'cv')}.")
+        if study.held_out:
+            sentences.append(f"Held out: {_errors_text(best, 'test')}.")
     else:
-        scores = f"Cross-validated accuracy: {best['cv_score']:.2%}."
-        if tested:
-            right = study.arrays["predicted"] == study.arrays["actual"]
-            scores += " Held out: {:,} of {:,} right, {:.2%} (95% interval {:.2%} to {:.2%}).".format(
-                right.sum(), len(right), *share_interval(right)
+        sentences.append(f"Cross-validated accuracy: {best['cv_score']:.2%}.")
+        if study.held_out:
+            right = study.held_out.predicted == study.held_out.actual
+            accuracy = share_interval(right)
+            sentences.append(
+                f"Held out: {right.sum():,} of {len(right):,} right, {accuracy.value:.2%} "
+                f"(95% interval {accuracy.low:.2%} to {accuracy.high:.2%})."
             )
-    return (
-        f"{choice} {scores} {table['tied_with_best'].sum() - 1} of the other "
-        f"{len(table) - 1} settings cannot be told from it."
-    )
+    ties = table["tied_with_best"].sum() - 1
+    sentences.append(f"{ties} of the other {len(table) - 1} settings cannot be told from it.")
+    return " ".join(sentences)
+
+
+def _errors_text(setting: pd.Series, prefix: str) -> str:
+    rmse = figure(setting[f"{prefix}_rmse"])
+    mae = figure(setting[f"{prefix}_mae"])
+    return f"RMSE {rmse}, MAE {mae}, R² {setting[f'{prefix}_score']:.3f}"
 
 
 def _curves(rows: list[dict[str, Any]], error: str) -> Spec:
     """Lines with a band of one standard deviation over the folds."""
-    x, y = number_axis("k", "k", log=True), number_axis("error", error)
+    x = number_axis("k", "k", log=True)
+    y = number_axis("error", error)
     x["axis"] = {"values": sorted({row["k"] for row in rows}), "labelOverlap": True}
     colours = [PALETTE[place] for place in (1, 7, 2, 3, 0)]
     colour = {"field": "curve", "type": "nominal", "sort": None, "scale": {"range": colours}}
@@ -80,10 +83,8 @@ def _error_charts(table: pd.DataFrame, classifying: bool) -> Charts:
         ]
 
     # Under a distance vote each training row outvotes all its neighbours, and the error is always 0.
-    vote, error = (
-        "uniform" if "uniform" in set(table["weights"]) else best["weights"],
-        "Error rate" if classifying else "RMSE",
-    )
+    vote = "uniform" if "uniform" in set(table["weights"]) else best["weights"]
+    error = "Error rate" if classifying else "RMSE"
     both = curve("validation", "cv", weights=vote) + curve("training", "train", weights=vote)
     specs = {f"Training and validation error against k ({vote} vote)": _curves(both, error)}
     for key, name in (("scaling", "scaling"), ("metric", "metric"), ("weights", "vote")):
@@ -93,28 +94,31 @@ def _error_charts(table: pd.DataFrame, classifying: bool) -> Charts:
     return Charts(specs)
 
 
+@dataclass(frozen=True)
+class _Confused:
+    actual: str
+    predicted: str
+    queries: int
+
+
 def _confusion(classes: list[str], predicted: Array, actual: Array) -> Block:
     names = [*map(printable, classes), "(none)"]
     pairs, counts = np.unique(np.column_stack([actual, predicted]), axis=0, return_counts=True)
-    cells = [
-        {"actual": names[a], "predicted": names[p], "queries": int(n)} for (a, p), n in zip(pairs, counts, strict=True)
-    ]
+    cells = [_Confused(names[a], names[p], int(count)) for (a, p), count in zip(pairs, counts, strict=True)]
     if len(classes) > _MOST_CLASSES_DRAWN:
-        mistakes = sorted(
-            (cell for cell in cells if cell["actual"] != cell["predicted"]), key=lambda cell: -cell["queries"]
-        )
+        mistakes = sorted((cell for cell in cells if cell.actual != cell.predicted), key=lambda cell: -cell.queries)
         return Table(
             ["Actual", "Predicted", "Queries"],
-            [[c["actual"], c["predicted"], (c["queries"],) * 2] for c in mistakes[:30]],
+            [[cell.actual, cell.predicted, Number(str(cell.queries))] for cell in mistakes[:_MOST_CLASSES_DRAWN]],
         )
-    domain = {"domain": names[: len(classes) + bool((predicted < 0).any())]}
+    domain = {"domain": names if (predicted < 0).any() else names[:-1]}
     place = {
         "x": {
             "field": "predicted",
             "type": "nominal",
             "title": "Predicted",
             "scale": domain,
-            "axis": {"labelAngle": -30 * (max(map(len, classes)) > 6)},
+            "axis": {"labelAngle": -30 if max(map(len, classes)) > 6 else 0},
         },
         "y": {"field": "actual", "type": "nominal", "title": "Actual", "scale": domain},
     }
@@ -128,13 +132,17 @@ def _confusion(classes: list[str], predicted: Array, actual: Array) -> Block:
         {"mark": {"type": "rect", "tooltip": True}, "encoding": place | {"color": shade}},
         {"mark": "text", "encoding": place | {"text": {"field": "queries"}}},
     ]
-    return Charts({"Confusion matrix of the held-out queries": chart(layers, 340, data={"values": cells})})
+    return Charts(
+        {"Confusion matrix of the held-out queries": chart(layers, 340, data={"values": list(map(asdict, cells))})}
+    )
 
 
 def _mistakes_picture(images: Array, captions: list[list[str]]) -> bytes:
     from PIL import Image, ImageDraw
 
-    side, line, per_row = 56, 16, max(1, 16 // (images.shape[1] + 1))
+    side = 56
+    line = 16
+    per_row = max(1, 16 // (images.shape[1] + 1))
     shades = 255 - (images.astype(float) - images.min()) * 255 / max(float(images.max()) - float(images.min()), 1e-30)
     width = (images.shape[1] + 1) * (side + 4)
     sheet = Image.new("L", (per_row * width, -(-len(images) // per_row) * (side + line + 10)), 255)
@@ -142,7 +150,7 @@ def _mistakes_picture(images: Array, captions: list[list[str]]) -> bytes:
     for number, (row, texts) in enumerate(zip(shades.astype(np.uint8), captions, strict=True)):
         top = number // per_row * (side + line + 10)
         for place, (pixels, text) in enumerate(zip(row, texts, strict=True)):
-            left = number % per_row * width + place * (side + 4) + 10 * (place > 0)
+            left = number % per_row * width + place * (side + 4) + (10 if place else 0)
             sheet.paste(Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST), (left, top))
             pen.rectangle((left, top, left + side, top + side), outline=0 if place == 0 else 210)
             pen.text((left + 2, top + side + 2), text[:10], fill=0)
@@ -151,54 +159,45 @@ def _mistakes_picture(images: Array, captions: list[list[str]]) -> bytes:
     return buffer.getvalue()
 
 
-def study_blocks(study: Record) -> list[Block]:
-    facts, arrays, table = study.facts, study.arrays, pd.DataFrame(study.facts["table"])
-    classes = facts["classes"]
-    repeated = f", repeated {facts['repeats']} times," if facts["repeats"] > 1 else ""
-    method = (
-        f"{facts['folds']}-fold cross-validation{repeated} on the base rows, with "
-        f"{point_name(facts['index'], facts['params'])}."
-    )
+def _mistakes_blocks(classes: list[str], held_out: HeldOut, mistakes: Mistakes) -> list[Block]:
+    captions = []
+    for query, neighbors in zip(mistakes.queries, mistakes.neighbor_classes, strict=True):
+        mistake = f"{classes[held_out.actual[query]]} as {classes[held_out.predicted[query]]}"
+        captions.append([mistake, *(classes[neighbor] for neighbor in neighbors)])
+    return [
+        Heading("The worst mistakes"),
+        Text("Each framed query, with its class and the one predicted, stands beside its nearest neighbours."),
+        Picture("The worst mistakes", _mistakes_picture(mistakes.images, captions)),
+    ]
+
+
+def _tied_settings(study: Study) -> Table:
+    table = study.table
+    rows: list[list[Cell]] = []
+    for tied in table[table["tied_with_best"]].sort_values("cv_score", ascending=False, kind="stable").itertuples():
+        scores = [Number(share(score), score) for score in (tied.cv_score, tied.cv_std)]
+        rows.append([tied.scaling, tied.metric, tied.weights, Number(str(tied.k), tied.k), *scores])
+    header = ["Scaling", "Metric", "Vote", "k", "Accuracy" if study.classes else "R²", "Standard deviation"]
+    return Table(header, rows, sortable=True)
+
+
+def study_blocks(study: Study) -> list[Block]:
+    repeated = f", repeated {study.repeats} times," if study.repeats > 1 else ""
+    index = point_name(study.index, study.params)
+    method = f"{study.folds}-fold cross-validation{repeated} on the base rows, with {index}."
     blocks: list[Block] = [
-        Text(facts["summary"]),
+        Text(study.summary),
         Heading("The kNN study"),
         Text(headline(study), strong=True),
-        Text(" ".join([method, *facts["notes"]])),
+        Text(" ".join([method, *study.notes])),
         Text(
             "A gap between training and validation error at small k is variance; a rise in both at large k is "
             "bias. Bands are one standard deviation over the folds; settings not shown are the chosen ones."
         ),
-        _error_charts(table, classes is not None),
+        _error_charts(study.table, study.classes is not None),
     ]
-    if classes and "actual" in arrays:
-        blocks += [Heading("Confusion"), _confusion(classes, arrays["predicted"], arrays["actual"])]
-    if "images" in arrays:
-        captions = [
-            [
-                f"{classes[arrays['actual'][query]]} as {classes[arrays['predicted'][query]]}",
-                *(classes[c] for c in near),
-            ]
-            for query, near in zip(arrays["mistakes"], arrays["image_classes"], strict=True)
-        ]
-        blocks += [
-            Heading("The worst mistakes"),
-            Text("Each framed query, with its class and the one predicted, stands beside its nearest neighbours."),
-            Picture("The worst mistakes", _mistakes_picture(arrays["images"], captions)),
-        ]
-    tied = table[table["tied_with_best"]].sort_values("cv_score", ascending=False, kind="stable").to_dict("records")
-    rows: list[list[Any]] = [
-        [
-            row["scaling"],
-            row["metric"],
-            row["weights"],
-            (row["k"], row["k"]),
-            *((share(row[n]), row[n]) for n in ("cv_score", "cv_std")),
-        ]
-        for row in tied
-    ]
-    header = ["Scaling", "Metric", "Vote", "k", "Accuracy" if classes else "R²", "Standard deviation"]
-    return [
-        *blocks,
-        Heading("Settings that cannot be told from the best"),
-        Table(header, rows, sortable=True),
-    ]
+    if study.classes and (held_out := study.held_out):
+        blocks += [Heading("Confusion"), _confusion(study.classes, held_out.predicted, held_out.actual)]
+        if held_out.mistakes:
+            blocks += _mistakes_blocks(study.classes, held_out, held_out.mistakes)
+    return [*blocks, Heading("Settings that cannot be told from the best"), _tied_settings(study)]

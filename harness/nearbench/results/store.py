@@ -1,82 +1,61 @@
-"""The output folder: raw measurements, and the files made from them.
+"""The raw measurements in an output folder, in store format 2.
 
-    nearbench-store/run.json      the format version, and the points of the latest matrix
-    nearbench-store/written.json  hashes of the files that nearbench wrote beside the store
-    nearbench-store/points/       a Record for each measured point, named by all that decides it
-    nearbench-store/truth/        a Record for each dataset, scaling and metric
-    nearbench-store/logs/         what workers printed
+    nearbench-store/run.json    the format's version
+    nearbench-store/runs/       a manifest for each command, numbered from 1
+    nearbench-store/points/     an outcome for each measured point, named KEY-MACHINE-RUN
+    nearbench-store/truth/      the truth for each problem and workload
+    nearbench-store/study/      each kNN study
+    nearbench-store/logs/       what workers printed
+    nearbench-store/written/    see `outputs`
 
-Every file appears whole or not at all, so a run can stop at any moment.
+Every file appears whole or not at all, so a run can stop at any moment. No run changes another's measurements.
 """
 
 import json
-import zipfile
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import count
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from nearbench.base.atomic import PARTIAL, write_whole
 from nearbench.base.errors import InputError
+from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
-from nearbench.base.record import Record, digest
+from nearbench.base.record import Damaged, decode, encode, typed
+from nearbench.results import format1
+from nearbench.results.manifest import Manifest
+from nearbench.results.outcome import Outcome
+from nearbench.results.study import Study
+from nearbench.workloads.truth import Truth
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STORE = "nearbench-store"
+EARLIER = "earlier"
+_Record = TypeVar("_Record", Outcome, Truth, Study)
+_FOLDERS = {Outcome: "points", Truth: "truth", Study: "study"}
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder, self._root = folder, folder / STORE
+        self.folder = folder
+        self.root = folder / STORE
 
-    def _json(self, name: str) -> dict[str, Any]:
-        path = self._root / name
-        try:
-            return json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError:
-            raise InputError(f"{path} is damaged; delete it and run again") from None
-
-    def manifest(self, required: bool = True) -> dict[str, Any]:
-        manifest = self._json("run.json")
-        if required and self.folder.is_file():
-            raise InputError(f"{self.folder} is a file; give the run's folder, {self.folder.parent}")
-        if required and not manifest:
-            raise InputError(
-                f"{self.folder} holds no stored run; make one with: nearbench run SOURCE --out {self.folder}"
-            )
-        if manifest and manifest.get("format_version") != FORMAT_VERSION:
-            raise InputError(
-                f"{self.folder} has format version {manifest.get('format_version')}, and this nearbench reads "
-                f"version {FORMAT_VERSION}; upgrade nearbench"
-            )
-        return manifest
-
-    def save_manifest(self, manifest: dict[str, Any]) -> None:
-        write_whole(self._root / "run.json", json.dumps({"format_version": FORMAT_VERSION} | manifest, indent=1))
-
-    def is_ours(self, name: str) -> bool:
-        """Whether `name` beside the store is missing, or still as nearbench wrote it."""
-        path = self.folder / name
-        if not path.exists() and not path.is_symlink():
-            return True
-        return path.is_file() and digest(path.read_bytes()) in self._json("written.json").get(name, ())
-
-    def check_writable(self, *outputs: str) -> None:
-        if any(path.exists() and not path.is_dir() for path in (self._root, *self._root.parents)):
+    def check_usable(self) -> None:
+        if any(path.exists() and not path.is_dir() for path in (self.root, *self.root.parents)):
             raise InputError(f"{self.folder} is not a folder; choose another --out")
-        self.manifest(required=False)
-        for name in outputs:
-            if not self.is_ours(name):
-                raise InputError(f"{self.folder / name} is not as nearbench wrote it; move it, or choose another --out")
+        self._version_file()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Hold the folder's lock. A folder in format 1 is brought to this format."""
         try:
-            self._root.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self._root / "lock")
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.root / "lock")
             try:
                 lock.acquire(blocking=False)
             except Timeout:
@@ -85,39 +64,141 @@ class Store:
         except PermissionError as error:
             raise InputError(f"cannot write to {self.folder}: {error.strerror}; choose another --out") from None
         try:
-            for leftover in self._root.rglob(f"*{PARTIAL}"):
+            for leftover in self.root.rglob(f"*{PARTIAL}"):
                 leftover.unlink()
+            self._upgrade()
             yield
         finally:
             lock.release()
 
-    def publish(self, name: str, content: str) -> Path:
-        """Write a file beside the store, under a numbered name if the user has a file of that one."""
-        stem, _, suffix = name.rpartition(".")
-        name = next(n for n in (name if i == 1 else f"{stem}-{i}.{suffix}" for i in count(1)) if self.is_ours(n))
-        path, data, written = self.folder / name, content.encode(errors="replace"), self._json("written.json")
-        # The old hash stays listed, in case we stop between these two writes.
-        written[name] = [digest(data), *([digest(path.read_bytes())] if path.exists() else [])]
-        write_whole(self._root / "written.json", json.dumps(written))
-        write_whole(path, data)
-        return path
-
-    def withdraw(self, name: str) -> None:
-        if self.is_ours(name):
-            (self.folder / name).unlink(missing_ok=True)
-
-    def load(self, kind: str, key: str) -> Record | None:
+    def _version_file(self) -> dict[str, Any]:
+        """Its content, or nothing if it is missing or damaged. In format 1 it was the manifest too."""
+        path = self.root / "run.json"
         try:
-            return Record.from_bytes((self._root / kind / f"{key}.npz").read_bytes())
-        except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError):
-            return None  # a damaged file is measured again
+            document = json.loads(path.read_bytes())
+            is_newer = document["format_version"] > FORMAT_VERSION
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return {}
+        if is_newer:
+            raise InputError(
+                f"{self.folder} has format version {document['format_version']}, and this nearbench reads "
+                f"up to version {FORMAT_VERSION}; upgrade nearbench"
+            )
+        return document
 
-    def save(self, kind: str, key: str, record: Record) -> None:
-        (self._root / kind).mkdir(exist_ok=True)
-        write_whole(self._root / kind / f"{key}.npz", record.to_bytes())
+    def _format1_manifests(self) -> dict[int, Manifest]:
+        document = self._version_file()
+        manifests = []
+        if document.get("format_version") == 1:
+            with suppress(KeyError, TypeError):  # a damaged one is as good as missing
+                manifests.append(format1.run_manifest(document))
+        if self._path(Study, format1.STUDY_FILE).exists():
+            manifests.append(format1.study_manifest())
+        return {manifest.number: manifest for manifest in manifests}
 
-    def save_log(self, key: str, log: str) -> str:
-        """The log's path from the output folder."""
-        (self._root / "logs").mkdir(exist_ok=True)
-        write_whole(self._root / "logs" / f"{key}.log", log)
-        return f"{STORE}/logs/{key}.log"
+    def _upgrade(self) -> None:
+        if self._version_file().get("format_version") != FORMAT_VERSION:
+            for manifest in self._format1_manifests().values():
+                self.save_manifest(manifest)
+            write_whole(self.root / "run.json", json.dumps({"format_version": FORMAT_VERSION}))
+
+    def run_numbers(self) -> list[int]:
+        """Of every command so far, the latest first."""
+        numbers = {int(path.stem) for path in self.root.glob("runs/*.json") if path.stem.isdigit()}
+        return sorted(numbers | set(self._format1_manifests()), reverse=True)
+
+    def next_number(self) -> int:
+        return 1 + max(self.run_numbers(), default=0)
+
+    def manifest(self, number: int) -> Manifest | None:
+        """None if it is missing or damaged."""
+        path = self.root / "runs" / f"{number}.json"
+        if not path.exists():
+            return self._format1_manifests().get(number)
+        with suppress(ValueError, KeyError, TypeError):
+            document = json.loads(path.read_bytes())
+            if document["checksum"] == digest(document["manifest"]):
+                return typed(Manifest, document["manifest"])
+        return None
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        (self.root / "runs").mkdir(exist_ok=True)
+        plain = asdict(manifest)
+        document = {"format_version": FORMAT_VERSION, "checksum": digest(plain), "manifest": plain}
+        write_whole(self.root / "runs" / f"{manifest.number}.json", json.dumps(document, indent=1))
+
+    def _path(self, kind: type, name: str) -> Path:
+        return self.root / _FOLDERS[kind] / f"{name}.npz"
+
+    def load(self, kind: type[_Record], name: str) -> _Record | None:
+        """None if it is missing or damaged, so that it is made again."""
+        try:
+            content = self._path(kind, name).read_bytes()
+            return format1.read(kind, content) if format1.is_format1(content) else decode(kind, content)
+        except (FileNotFoundError, Damaged):
+            return None
+
+    def require(self, kind: type[_Record], name: str) -> _Record:
+        record = self.load(kind, name)
+        if record is None:
+            raise InputError(f"{self._path(kind, name)} is missing or damaged; run the experiment again")
+        return record
+
+    def save(self, name: str, record: Outcome | Truth | Study) -> None:
+        path = self._path(type(record), name)
+        path.parent.mkdir(exist_ok=True)
+        write_whole(path, encode(record))
+
+    def newest_outcomes(self) -> dict[str, str]:
+        """For each KEY-MACHINE, the name of the outcome that the latest run stored."""
+        newest: dict[str, int] = {}
+        for path in self.root.glob("points/*-*-*.npz"):
+            point, _, run = path.stem.rpartition("-")
+            if run.isdigit():
+                newest[point] = max(int(run), newest.get(point, 0))
+        return {point: f"{point}-{run}" for point, run in newest.items()}
+
+    def save_log(self, name: str, log: str) -> str:
+        """Returns its path from the output folder."""
+        (self.root / "logs").mkdir(exist_ok=True)
+        write_whole(self.root / "logs" / f"{name}.log", log)
+        return f"{STORE}/logs/{name}.log"
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What a folder's reports are about."""
+
+    store: Store
+    run: Manifest | None  # of `run` or `tune`
+    study: Manifest | None
+
+
+def open_folder(path: str | os.PathLike[str]) -> Shown:
+    """The latest results in an output folder, or those of one of its `earlier/N-COMMAND` folders."""
+    folder = Path(path)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give the run's folder, {folder.parent}")
+    store = Store(folder)
+    numbers = store.run_numbers()
+    earlier = re.fullmatch(rf".*/{EARLIER}/(\d+)-[a-z]+", folder.resolve().as_posix())
+    if earlier and not numbers:
+        store = Store(folder.resolve().parent.parent)
+        numbers = [number for number in store.run_numbers() if number == int(earlier[1])]
+    if not numbers:
+        raise InputError(f"{folder} holds no stored run; make one with: nearbench run SOURCE --out {folder}")
+    if not store.manifest(numbers[0]):
+        raise InputError(f"{folder}: the record of its latest run is damaged; run the experiment again")
+    return Shown(store, latest_shown(store, numbers, ("run", "tune")), latest_shown(store, numbers, ("knn",)))
+
+
+def latest_shown(store: Store, numbers: list[int], commands: tuple[str, ...]) -> Manifest | None:
+    """One that was set aside counts only where there is no other."""
+    set_aside = None
+    for number in numbers:
+        manifest = store.manifest(number)
+        if manifest and manifest.command in commands:
+            if manifest.shown:
+                return manifest
+            set_aside = set_aside or manifest
+    return set_aside

@@ -4,95 +4,60 @@ The parent never imports an adapter: some libraries crash beside others, and a b
 break only itself.
 """
 
-import json
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from nearbench.base.atomic import write_whole
-from nearbench.base.cache import cache_folder
-from nearbench.base.errors import InputError
-from nearbench.base.record import digest
+from nearbench.base.cache import read_cached, write_cached
+from nearbench.base.hashing import digest
+from nearbench.base.record import decode, encode
 from nearbench.base.threads import available_cores, in_parallel
 from nearbench.index.protocol import Settings
-from nearbench.index.registry import anchored, installed
-from nearbench.running.machine import fingerprint, still_current
-from nearbench.running.process import Worker, WorkerError
+from nearbench.index.registry import installed
+from nearbench.results.outcome import Software
+from nearbench.running.process import Patience, Worker, WorkerError
+from nearbench.running.software import fingerprint, still_current
+from nearbench.worker.describe import Description, Shape
 
-_IMPORT_S = 60
-_CHECK_S = 120
+_IMPORTING = Patience(60, "importing it took over 60 s")
 
 
 @dataclass
-class Description:
-    unknown: str | None = None  # the name leads nowhere
-    problem: tuple[str, str] | None = None  # (status, error): it exists, but cannot be loaded
-    summary: str = ""
-    build: dict[str, str] = field(default_factory=dict)  # parameter: its default
-    search: dict[str, str] = field(default_factory=dict)
-    metrics: Sequence[str] = ()
-    exact: bool = False
-    server: bool = False
-    mistakes: list[tuple[int, str]] = field(default_factory=list)
-    proposals: list[list[Settings]] = field(default_factory=list)  # for each shape
-    source: str = ""  # a hash of the adapter's file, and of the loose files that it imports
-    log: str = ""
+class _Kept:
+    description: Description
+    software: Software
 
 
-def describe(values: dict[str, list[Settings]], shapes: Sequence[Sequence[Any]] = ()) -> dict[str, Description]:
-    """Describe each index and check its `values`. A shape is (rows, dimensions, metric, k)."""
-    found = dict.fromkeys(values, Description())
+def describe(values: dict[str, list[Settings]], shapes: Sequence[Shape] = ()) -> dict[str, Description]:
+    """Describe each index, check its `values`, and get its proposals for each shape."""
+    found = {}
 
     def ask(name: str) -> None:
-        # Importing a library only to read a signature can take a second, so answers are kept.
-        point = installed().get(name)
-        question = digest(name, point and point.value, values[name], shapes, sys.path, str(Path.cwd()))
-        kept = cache_folder("indexes") / f"{question}.json"
-        if kept.exists() and still_current([(facts := json.loads(kept.read_bytes())).pop("software")])[0]:
-            found[name] = Description(**facts)
-            return
-        with Worker() as worker:
-            try:
-                late = f"importing it took over {_IMPORT_S} s"
-                reply = worker.call("describe", _IMPORT_S, late, name=name, values=values[name], shapes=shapes)
-                if code := reply.facts.pop("code", None):
-                    software = fingerprint(code)
-                    reply.facts["source"] = digest(software["files"])
-                    write_whole(kept, json.dumps(reply.facts | {"software": software}))
-                found[name] = Description(**reply.facts)
-            except WorkerError as error:
-                found[name] = Description(problem=(error.status, str(error)), log=worker.log)
+        found[name] = _describe_one(name, values[name], list(shapes))
 
     in_parallel(ask, list(values), available_cores())
-    return found
+    return {name: found[name] for name in values}
 
 
-def run_checks(index: str, params: Settings) -> Iterator[tuple[str, str | None]]:
-    """Each promise with its failure, if any. A crash or a hang fails that promise alone."""
-    from nearbench.index.conformance import CHECKS
-
-    name = anchored(index, Path())
-    description = describe({name: [params]})[name]
-    for mistake in [description.unknown] if description.unknown else [text for _, text in description.mistakes]:
-        raise InputError(mistake)
-    if description.problem:
-        if description.problem[0] == "unsupported":
-            raise InputError(description.problem[1])
-        yield "import", description.problem[1]
-        return
-    with ExitStack() as workers:
-        worker = None
-        for promise in CHECKS:
-            if not worker or not worker.alive:
-                worker = workers.enter_context(Worker(available_cores()))
-            try:
-                worker.call("check", _CHECK_S, f"it took over {_CHECK_S} s", name=name, promise=promise, params=params)
-            except WorkerError as error:
-                yield promise, str(error).removeprefix(f"AssertionError: {promise}: ")
-                if promise in ("shape", "integer_ids"):
-                    return  # the other checks could only fail for the same reason
-            else:
-                yield promise, None
+def _describe_one(name: str, values: list[Settings], shapes: list[Shape]) -> Description:
+    # Importing a library only to read a signature can take a second, so answers are kept.
+    entry_point = installed().get(name)
+    # Only a module's name can mean other code in another folder.
+    found_from = entry_point.value if entry_point else str(Path.cwd())
+    kept_as = f"indexes/{digest(name, found_from, values, shapes, sys.path)}.npz"
+    if content := read_cached(kept_as):
+        kept = decode(_Kept, content)
+        if still_current([kept.software])[0]:
+            return kept.description
+    with Worker() as worker:
+        worker.has_to_close = False
+        try:
+            description = worker.call("describe", (name, values, shapes), Description, _IMPORTING)
+        except WorkerError as error:
+            return Description(trouble=error.trouble, log=worker.log)
+    if description.inventory and not description.mistake:
+        software = fingerprint(description.inventory)
+        description.source = digest(software.files)
+        write_cached(kept_as, encode(_Kept(description, software)))
+    return description

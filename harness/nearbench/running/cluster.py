@@ -3,57 +3,36 @@
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from nearbench import __version__
-from nearbench.base.cache import cache_folder
 from nearbench.base.errors import InputError
+from nearbench.base.hashing import digest
 from nearbench.base.progress import Task, progress
-from nearbench.base.record import Record, digest
+from nearbench.base.record import decode
 from nearbench.index.registry import adapter_file
-from nearbench.running.executor import step_name
-from nearbench.running.machine import still_current, this_machine
+from nearbench.results.outcome import Machine, Outcome, Software
+from nearbench.running import remote
+from nearbench.running.executor import Receiver, build_name
+from nearbench.running.machine import this_machine
 from nearbench.running.plan import Point
-from nearbench.running.session import Job, Search, run_job
+from nearbench.running.software import still_current
 
 _CONNECT_S = 5
 _WAIT_FOR_WORKERS_S = 600
 _MOST_LOSSES = 3
+# What Dask raises when a worker leaves in the middle of a call.
+_WORKER_LEFT = (OSError, KeyError)
 
 
-# These four run on a Dask worker.
-def _shipped(name: str) -> Path:
-    return cache_folder(f"cluster/{this_machine()['id']}") / name
-
-
-def _write_piece(name: str, offset: int, piece: bytes | None) -> None:
-    """The file gets its name only after the last piece, which is None."""
-    partial = _shipped(f"{name}.partial")
-    if piece is None:
-        partial.replace(_shipped(name))
-        return
-    partial.touch()
-    with partial.open("r+b") as file:
-        file.seek(offset)
-        file.write(piece)
-
-
-def _has(name: str, remove: bool = False) -> bool:
-    found = _shipped(name).exists()
-    if remove:
-        _shipped(name).unlink(missing_ok=True)
-    return found
-
-
-def _run(job: Job, searches: list[Search], data: str, adapter: str | None) -> list[bytes]:
-    if adapter:
-        job = replace(job, index=f"{_shipped(adapter)}:{job.index.rpartition(':')[2]}")
-    with _shipped(data).open("rb") as file:
-        return [outcome.to_bytes() for outcome in run_job(job, searches, file)]
+@dataclass(frozen=True)
+class _Submitted:
+    worker: str
+    points: list[Point]
+    future: Any  # None if the worker left before it had the job
 
 
 class ClusterExecutor:
@@ -66,7 +45,9 @@ class ClusterExecutor:
             self._client = Client(address, timeout=_CONNECT_S, set_as_default=False, name=f"nearbench-{os.getpid()}")
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        self._address, self._surveyed = address, dict[str, dict[str, Any]]()
+        self._address = address
+        self._surveyed: dict[str, Machine] = {}
+        self._shipped: set[str] = set()
         try:
             self._workers()
         except BaseException:
@@ -76,98 +57,124 @@ class ClusterExecutor:
     def _on(self, worker: str, function: Any, *arguments: Any) -> Any:
         return self._client.run(function, *arguments, workers=[worker])[worker]
 
-    def _workers(self) -> dict[str, dict[str, Any]]:
-        """The machine of each live worker. Waits while there is none."""
-
+    def _survey(self, worker: str) -> None:
         # Nested, so that it travels as code: the worker may have another nearbench, or none.
         def their_version() -> Any:
             import importlib.util
 
             return importlib.util.find_spec("nearbench") and importlib.import_module("nearbench").__version__
 
-        began, told = time.monotonic(), False
-        while time.monotonic() < began + _WAIT_FOR_WORKERS_S:
+        theirs = self._on(worker, their_version)
+        if theirs != __version__:
+            has = f"nearbench version {theirs}" if theirs else "no nearbench"
+            raise InputError(
+                f"the Dask worker {worker} has {has}, and this is version {__version__}; install the same on both"
+            )
+        self._surveyed[worker] = self._on(worker, this_machine)
+
+    def _workers(self) -> dict[str, str]:
+        """One live worker for each machine. Waits while there is none."""
+        deadline = time.monotonic() + _WAIT_FOR_WORKERS_S
+        has_told = False
+        while time.monotonic() < deadline:
             if self._client.status != "running":
                 raise ConnectionError(f"lost the Dask scheduler at {self._address}")
             live = self._client.nthreads()
             for worker in live.keys() - self._surveyed.keys():
-                with suppress(OSError, KeyError):  # it left while we asked
-                    if (theirs := self._on(worker, their_version)) != __version__:
-                        has = f"nearbench version {theirs}" if theirs else "no nearbench"
-                        raise InputError(
-                            f"the Dask worker {worker} has {has}, and this is version "
-                            f"{__version__}; install the same on both"
-                        )
-                    self._surveyed[worker] = self._on(worker, this_machine)
-            if workers := {worker: self._surveyed[worker] for worker in live if worker in self._surveyed}:
+                with suppress(*_WORKER_LEFT):
+                    self._survey(worker)
+            if workers := {self._surveyed[worker].id: worker for worker in live if worker in self._surveyed}:
                 return workers
-            if not told:
+            if not has_told:
                 progress.say(f"the scheduler has no workers; waiting up to {_WAIT_FOR_WORKERS_S // 60} minutes for one")
-            told = True
+                has_told = True
             time.sleep(0.2)
         raise ConnectionError(f"no worker joined the Dask scheduler at {self._address}")
 
-    def _one_each(self) -> dict[str, str]:
-        return {machine["id"]: worker for worker, machine in self._workers().items()}
-
     def machines(self) -> list[str]:
-        return list(self._one_each())
+        return list(self._workers())
 
-    def still_current(self, machine: str, fingerprints: list[dict[str, Any]]) -> list[bool]:
-        return self._on(self._one_each()[machine], still_current, fingerprints)
+    def still_current(self, machine: str, fingerprints: list[Software]) -> list[bool]:
+        return self._on(self._workers()[machine], still_current, fingerprints)
 
     def _ship(self, worker: str, name: str, pieces: Iterable[bytes | memoryview]) -> None:
-        if self._on(worker, _has, name):
+        self._shipped.add(name)
+        if self._on(worker, remote.has_file, name):
             return
         offset = 0
         for piece in map(bytes, pieces):
-            self._on(worker, _write_piece, name, offset, piece)
+            self._on(worker, remote.write_piece, name, offset, piece)
             offset += len(piece)
-        self._on(worker, _write_piece, name, offset, None)
+        self._on(worker, remote.finish_file, name)
 
-    def _submit(self, worker: str, points: list[Point]) -> Any:
-        problem, job, adapter = points[0].problem, points[0].job, None
-        self._ship(worker, problem.key, problem.float32_pieces())
-        if file := adapter_file(job.index):
-            adapter = f"adapter_{digest(file.read_bytes())}.py"
-            self._ship(worker, adapter, [file.read_bytes()])
-        searches = [point.search for point in points]
-        return self._client.submit(_run, job, searches, problem.key, adapter, workers=[worker], pure=False)
+    def _ship_adapter(self, worker: str, point: Point) -> str | None:
+        file = adapter_file(point.job.index)
+        if not file:
+            return None
+        name = f"adapter_{digest(file.read_bytes())}.py"
+        self._ship(worker, name, [file.read_bytes()])
+        self._shipped.remove(name)  # it stays, for the stored points that name it are checked against it
+        return name
 
-    def execute(self, builds: list[list[Point]], task: Task) -> Generator[tuple[Point, Record], None, None]:
-        waiting, losses = deque(builds), Counter[Point]()
-        running: dict[str, tuple[str, list[Point], Any]] = {}
+    def _submit(self, worker: str, points: list[Point]) -> _Submitted:
+        first = points[0]
+        steps = [point.step for point in points]
+        try:
+            self._ship(worker, first.inputs.key, first.inputs.pieces())
+            arguments = first.job, steps, first.inputs.key, self._ship_adapter(worker, first)
+            future = self._client.submit(remote.run_job, *arguments, workers=[worker], pure=False)
+        except _WORKER_LEFT:
+            future = None
+        return _Submitted(worker, points, future)
+
+    def _has_ended(self, job: _Submitted) -> bool:
+        return not job.future or job.future.done() or job.worker not in self._client.nthreads()
+
+    def _collect(self, job: _Submitted) -> list[Outcome]:
+        if not job.future or not job.future.done():
+            raise ConnectionError(f"lost the Dask worker {job.worker}")
+        return [decode(Outcome, content) for content in job.future.result(timeout=60)]
+
+    def execute(self, builds: list[list[Point]], task: Task, receive: Receiver) -> None:
+        waiting = deque(builds)
+        losses: Counter[str] = Counter()
+        running: dict[str, _Submitted] = {}
         while waiting or running:
-            for machine, worker in self._one_each().items():
+            for machine, worker in self._workers().items():
                 if waiting and machine not in running:
                     points = waiting.popleft()
-                    task.begin(f"{step_name(points)} on {machine}")
-                    running[machine] = worker, points, None
-                    with suppress(OSError, KeyError):
-                        running[machine] = worker, points, self._submit(worker, points)
+                    task.begin(f"{build_name(points[0])} on {machine}")
+                    running[machine] = self._submit(worker, points)
             time.sleep(0.1)
-            live = self._client.nthreads()
-            for machine, (worker, points, future) in list(running.items()):
-                if future and worker in live and not future.done():
-                    continue
-                del running[machine]
+            for machine in [machine for machine, job in running.items() if self._has_ended(job)]:
+                job = running.pop(machine)
                 try:
-                    if not future or not future.done():
-                        raise ConnectionError(f"lost the Dask worker {worker}")
-                    outcomes = [Record.from_bytes(outcome) for outcome in future.result(timeout=60)]
+                    outcomes = self._collect(job)
                 except Exception as error:  # the cluster's trouble: the job itself reports its own
-                    losses[points[0]] += 1
-                    if losses[points[0]] < _MOST_LOSSES:
+                    losses[job.points[0].build_key] += 1
+                    if losses[job.points[0].build_key] < _MOST_LOSSES:
                         progress.say(f"{error}; its job will run again")
-                        waiting.appendleft(points)
+                        waiting.appendleft(job.points)
                         continue
-                    facts = {"status": "failed", "error": f"{type(error).__name__}: {error}", "log": ""}
-                    outcomes = [Record(facts | {"machine": self._surveyed[worker]})] * len(points)
+                    lost = Outcome("failed", f"{type(error).__name__}: {error}", self._surveyed[job.worker])
+                    outcomes = [lost for _ in job.points]
                 finally:
-                    if future:
-                        future.cancel()
-                yield from zip(points, outcomes, strict=True)
-        self._client.run(_has, builds[0][0].problem.key, True, on_error="ignore")
+                    if job.future:
+                        job.future.cancel()
+                for point, outcome in zip(job.points, outcomes, strict=True):
+                    receive(point, outcome)
+        self._remove_shipped()
+
+    def _remove_shipped(self) -> None:
+        if self._shipped:
+            self._client.run(remote.remove_files, list(self._shipped), on_error="ignore")
+            self._shipped.clear()
 
     def close(self) -> None:
-        self._client.close()
+        """Jobs that still run are cancelled when their client goes."""
+        try:
+            with suppress(OSError):
+                if self._client.status == "running":
+                    self._remove_shipped()
+        finally:
+            self._client.close()

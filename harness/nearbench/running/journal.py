@@ -1,75 +1,110 @@
-"""The record of a run in progress: its truth, its outcomes, and the manifest that lists them."""
+"""The record of a command in progress: its truth, its outcomes, and the manifest that lists them."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Literal
 
+from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
-from nearbench.base.record import Record
 from nearbench.data.problem import Problem
+from nearbench.index.registry import baseline_name
+from nearbench.results.manifest import Entry, Manifest
+from nearbench.results.outcome import Outcome
 from nearbench.results.store import Store
+from nearbench.running.experiment import Experiment
 from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.plan import Plan, Point
-from nearbench.workloads.truth import add_distances, compute_truth, disagreement
+from nearbench.running.writing import experiment_toml
+from nearbench.workloads.truth import Truth
+from nearbench.workloads.workload import Workload
+
+# Saving a manifest takes time in proportion to its points, so a long one is saved less often.
+_SAVE_GAP_S_PER_POINT = 0.002
+
+
+def new_manifest(store: Store, command: Literal["run", "tune", "knn"], experiment: Experiment) -> Manifest:
+    """Call it while the store is held for writing."""
+    return Manifest(
+        number=store.next_number(),
+        command=command,
+        title=experiment.title,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        experiment=experiment_toml(experiment, store.folder),
+        baseline=baseline_name(),
+    )
+
+
+def _truth_name(problem: Problem, workload: Workload) -> str:
+    return digest(problem.key, problem.source.labelling, workload.kind, workload.params)
+
+
+def entry_for(point: Point) -> Entry:
+    return Entry(point.id, point.problem.source.content, point.build_key, _truth_name(point.problem, point.workload))
+
+
+def add_distances(point: Point, outcome: Outcome) -> None:
+    for phase in outcome.phases:
+        point.workload.add_distances(point.problem, phase)
 
 
 class Journal:
-    def __init__(self, store: Store, plan: Plan) -> None:
-        self._store, self._plan, self._saved = store, plan, 0.0
-        self._entries: dict[Point, dict[str, Any] | None] = dict.fromkeys(plan.points)
-        self._machine = this_machine()
-        self.notes = list(dict.fromkeys(problem.source.data.summary() for problem in plan.problems))
-        self.header: dict[str, Any] = {
-            "title": plan.experiment.title,
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "experiment": plan.experiment.to_toml(store.folder),
-            "notes": self.notes,
-        }
+    def __init__(self, store: Store, plan: Plan, command: Literal["run", "tune"]) -> None:
+        self.manifest = new_manifest(store, command, plan.experiment)
+        self.manifest.notes = list(dict.fromkeys(problem.source.data.summary() for problem in plan.problems))
+        self._store = store
+        self._plan = plan
+        self._entries = {point.id: entry_for(point) for point in plan.points}
+        self._earlier = store.newest_outcomes()
+        self._saved_at = 0.0
 
-    def truth(self, problem: Problem) -> Record:
-        k, truth = max(self._plan.experiment.k or []), self._store.load("truth", problem.truth_key)
-        if truth is None or truth.arrays["ids"].shape[1] < k:
+    def truth(self, problem: Problem, workload: Workload) -> Truth:
+        k = max(self._plan.ks)
+        name = _truth_name(problem, workload)
+        truth = self._store.load(Truth, name)
+        if truth is None or truth.ids.shape[-1] < k:
             with machine_lock():
-                truth = compute_truth(problem, k)
-            self._store.save("truth", problem.truth_key, truth)
-        if note := disagreement(problem, truth.arrays["distances"]):
-            progress.say(note)
-            self.notes.append(note)
+                truth = workload.truth(problem, k)
+            self._store.save(name, truth)
+        for remark in workload.remarks(problem, truth):
+            progress.say(remark)
+            self.manifest.notes.append(remark)
         return truth
 
-    def _enter(self, point: Point, **entry: Any) -> None:
-        problem = point.problem
-        self._entries[point] = {
-            "identity": point.identity(),
-            "data": problem.source.content,
-            "truth": problem.truth_key,
-        } | entry
+    def _enter(self, point: Point, outcome: Outcome, file: str | None) -> None:
+        entry = self._entries.setdefault(point.id, entry_for(point))
+        entry.status = outcome.status
+        entry.file = file
+        entry.refusal = None if file else outcome
 
     def refuse(self, point: Point) -> None:
         assert point.refusal
-        log = self._plan.descriptions[point.job.index].log
-        facts = {"status": point.refusal[0], "error": point.refusal[1], "machine": self._machine}
-        self._enter(point, facts=facts | {"log": self._store.save_log(point.key, log) if log else None})
+        printed = self._plan.description_of(point.id.index).log
+        log = self._store.save_log(point.key, printed) if printed else None
+        self._enter(point, Outcome(point.refusal.status, point.refusal.error, this_machine(), log=log), None)
 
-    def reuse(self, point: Point, machine: str) -> None:
-        self._enter(point, file=point.stored_name(machine))
+    def earlier_outcome(self, point: Point, machine: str) -> Outcome | None:
+        file = self._earlier.get(f"{point.key}-{machine}")
+        return self._store.load(Outcome, file) if file else None
 
-    def add(self, point: Point, outcome: Record) -> Record:
-        """Store an outcome; return it with its true distances."""
-        machine, first = outcome.facts["machine"]["id"], point.search.span[0] if point.search.span else 0
-        name, log = point.stored_name(machine), outcome.facts["log"]
-        if outcome.facts["status"] not in ("ok", "unsupported"):
-            log += f"\n{outcome.facts['error']}\n"
-        kept = self._store.save_log(name, log) if log else None
-        stored = Record(outcome.facts | {"log": kept, "first_query": first}, dict(outcome.arrays))
-        add_distances(point.problem, stored, first)
-        self._store.save("points", name, stored)
-        self.reuse(point, machine)
-        # A kill between saves loses nothing: the next run finds the points by their names.
-        if time.monotonic() > self._saved + len(self._entries) / 2000:
+    def reuse(self, point: Point, outcome: Outcome) -> None:
+        self._enter(point, outcome, self._earlier[f"{point.key}-{outcome.machine.id}"])
+
+    def add(self, point: Point, outcome: Outcome) -> None:
+        """Give the outcome its true distances, and store it."""
+        file = f"{point.key}-{outcome.machine.id}-{self.manifest.number}"
+        printed = outcome.printed
+        if outcome.status not in ("ok", "unsupported"):
+            printed += f"\n{outcome.error}\n"
+        log = self._store.save_log(file, printed) if printed else None
+        add_distances(point, outcome)
+        self._store.save(file, replace(outcome, printed="", log=log))
+        self._enter(point, outcome, file)
+        # A kill between saves loses nothing: the next run finds the outcomes by their names.
+        if time.monotonic() > self._saved_at + _SAVE_GAP_S_PER_POINT * len(self._entries):
             self.save()
-        return stored
 
     def save(self) -> None:
-        self._store.save_manifest(self.header | {"points": [entry for entry in self._entries.values() if entry]})
-        self._saved = time.monotonic()
+        self.manifest.points = list(self._entries.values())
+        self._store.save_manifest(self.manifest)
+        self._saved_at = time.monotonic()

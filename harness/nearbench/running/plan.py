@@ -1,25 +1,32 @@
 """From an experiment to its points, with every mistake found before any work."""
 
-import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import product
-from typing import Any
+
+from pydantic import ValidationError
 
 from nearbench.base.arrays import check_k
 from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
-from nearbench.base.record import digest
+from nearbench.base.record import typed
 from nearbench.base.threads import available_cores
 from nearbench.data.problem import Problem, Source
-from nearbench.index.facade import check_supported
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings
-from nearbench.index.registry import installed
-from nearbench.running.catalog import Description, describe
-from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec
-from nearbench.running.session import Job, Search
+from nearbench.index.registry import baseline_name, installed
+from nearbench.index.settings import IndexSettings
+from nearbench.results.point import PointId, as_json
+from nearbench.running.catalog import describe
+from nearbench.running.experiment import Experiment, IndexSpec, WorkloadSpec
+from nearbench.running.inputs import Inputs
+from nearbench.worker.describe import Description, Shape
+from nearbench.worker.job import Job, Limits, Step, Trouble
+from nearbench.worker.timing import Pace
+from nearbench.workloads.kinds import workload_kinds
+from nearbench.workloads.search import Search
+from nearbench.workloads.workload import Workload
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10
@@ -27,86 +34,175 @@ DEFAULT_K = 10
 
 @dataclass(eq=False)
 class Point:
-    """One row of results.csv."""
+    """One row of results.csv, with all that is needed to measure it."""
 
-    problem: Problem
-    index: str
-    params: Settings
+    id: PointId
+    inputs: Inputs
+    workload: Workload
     job: Job
-    search: Search
-    refusal: tuple[str, str] | None  # (status, error), where that is known without running
-    key: str
+    step: Step
+    refusal: Trouble | None  # where it is known without running
+    key: str  # a hash of all that decides its outcome, but for the machine and its software
+    build_key: str  # the same for all points that one build serves
 
-    def stored_name(self, machine: str) -> str:
-        return f"{self.key}-{machine}"
-
-    def identity(self) -> dict[str, Any]:
-        problem = self.problem
-        return {
-            "dataset": problem.source.data.name, "scaling": problem.scaling, "metric": problem.metric,
-            "k": self.search.k, "threads": self.job.threads, "index": self.index,
-            "params": json.dumps(self.params, sort_keys=True, ensure_ascii=False),
-        }  # fmt: skip
+    @property
+    def problem(self) -> Problem:
+        return self.inputs.problem
 
 
 @dataclass
 class Plan:
-    experiment: Experiment  # with any proposed indexes written out
-    problems: list[Problem]
-    points: list[Point]
+    experiment: Experiment  # with its defaults and any proposed indexes written out
+    ks: list[int]
+    threads: list[int]
+    workloads: list[Workload]
+    inputs: list[Inputs]  # for each problem
     descriptions: dict[str, Description]
+    points: list[Point]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [inputs.problem for inputs in self.inputs]
+
+    def description_of(self, index: str) -> Description:
+        return self.descriptions[self.experiment.locate(index)]
+
+    def point(
+        self, inputs: Inputs, workload: Workload, index: str, params: Settings, k: int, threads: int, pace: Pace
+    ) -> Point:
+        experiment = self.experiment
+        problem = inputs.problem
+        description = self.description_of(index)
+        settings = IndexSettings.split(params, description.search)
+        limits = Limits(experiment.timeout, experiment.max_memory)
+        job = Job(experiment.locate(index), settings.build, problem.metric, threads, inputs.places, limits)
+        point_id = PointId(
+            dataset=problem.name,
+            scaling=problem.scaling,
+            metric=problem.metric,
+            k=k,
+            threads=threads,
+            index=index,
+            params=as_json(params),
+            workload=workload.kind,
+            workload_params=as_json(workload.params),
+        )
+        build_key = digest(problem.key, job.index, description.source, settings.build, threads)
+        return Point(
+            id=point_id,
+            inputs=inputs,
+            workload=workload,
+            job=job,
+            step=workload.step(k, settings.search, pace),
+            refusal=description.trouble or _misfit(index, description, settings, problem),
+            key=digest(build_key, params, k, workload.kind, workload.params, pace),
+            build_key=build_key,
+        )
 
 
-def _metrics(experiment: Experiment, spec: DatasetSpec, own: Any = None) -> list[Any]:
-    return list(dict.fromkeys(spec.metric or experiment.metric or [own or "euclidean"]))
-
-
-def _scalings(experiment: Experiment, spec: DatasetSpec) -> list[Any]:
-    return list(dict.fromkeys(spec.scaling or experiment.scaling or ["none"]))
-
-
-def _problems(experiment: Experiment) -> list[Problem]:
-    problems: dict[tuple[str, str, str], Problem] = {}
-    for spec in experiment.dataset:
-        data = spec.load(experiment.seed)
-        if data.labels is not None and data.query_labels is None:
-            data.notes.append("the queries have no labels, so there is no accuracy")
-        source = Source(data, spec.task, experiment.seed)
-        progress.say(data.summary())
-        namesakes = {
-            (p.source.content, p.source.labelling) for p in problems.values() if p.source.data.name == data.name
-        }
-        if namesakes - {(source.content, source.labelling)}:
-            raise InputError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
-        try:
-            check_k(max(experiment.k or [1]), len(data.vectors))
-        except ValueError as error:
-            raise InputError(f"{experiment.where}{data.name}: {error}") from None
-        for scaling, metric in product(_scalings(experiment, spec), _metrics(experiment, spec, data.metric)):
-            problems[data.name, scaling, metric] = Problem(source, scaling, metric)
-    return list(problems.values())
+def make_plan(experiment: Experiment) -> Plan:
+    _check_size(experiment)
+    workloads = _workloads(experiment)
+    tables = experiment.chosen_tables
+    descriptions = _describe_tables(experiment, tables)
+    problems = _problems(experiment)
+    ks = experiment.k or [min(DEFAULT_K, *(problem.rows for problem in problems))]
+    threads = experiment.threads or [available_cores()]
+    names = _indexes_to_propose(experiment)
+    shapes = [Shape(problem.rows, problem.columns, problem.metric, max(ks)) for problem in problems]
+    descriptions |= describe({experiment.locate(name): [] for name in names}, shapes)
+    for name in names:
+        tables = tables + _proposed_tables(experiment, name, descriptions[experiment.locate(name)], problems)
+    resolved = experiment.model_copy(update={"k": ks, "threads": threads, "index": tables})
+    _check_size(resolved)
+    inputs = [Inputs(problem, workloads) for problem in problems]
+    plan = Plan(resolved, ks, threads, workloads, inputs, descriptions, points=[])
+    plan.points = _points(plan)
+    return plan
 
 
 def single_problem(experiment: Experiment, command: str) -> Problem:
     spec = experiment.only_dataset(command)
-    if len(_metrics(experiment, spec)) * len(_scalings(experiment, spec)) > 1:
+    if len(experiment.metrics_of(spec, [])) > 1 or len(experiment.scalings_of(spec, [])) > 1:
         raise InputError(f"{experiment.where}{command} takes one metric and one scaling")
     return _problems(experiment)[0]
 
 
+def _misfit(index: str, description: Description, settings: IndexSettings, problem: Problem) -> Trouble | None:
+    try:
+        description.traits.check_metric(index, problem.metric, settings.build)
+        check_components(settings.build.pca, problem.rows, problem.columns)
+    except Unsupported as error:
+        return Trouble("unsupported", str(error))
+    return None
+
+
 def _check_size(experiment: Experiment) -> None:
-    count = len(experiment.k or [1]) * len(experiment.threads or [1]) * sum(
-        len(_metrics(experiment, spec)) * len(_scalings(experiment, spec)) * math.prod(map(len, index.axes.values()))
-        for spec, index in product(experiment.dataset, experiment.index or [IndexSpec(name="any")])
-        if spec.title in (index.datasets or [spec.title])
-    )  # fmt: skip
+    def combinations(table: IndexSpec | WorkloadSpec) -> int:
+        return math.prod(len(axis) for axis in table.axes.values())
+
+    count = 0
+    for spec in experiment.dataset:
+        problems = len(experiment.metrics_of(spec, ["any"])) * len(experiment.scalings_of(spec, ["any"]))
+        tables = [table for table in experiment.index if table.runs_on(spec.title)]
+        count += problems * (sum(map(combinations, tables)) if experiment.index else 1)
+    count *= len(experiment.k or [1]) * len(experiment.threads or [1])
+    count *= sum(map(combinations, experiment.workload)) or 1
     if count > MOST_POINTS:
         raise InputError(
             f"{experiment.where}the matrix has {count} points, and the limit is {MOST_POINTS}; split it up"
         )
 
 
+def _check_axes(table: IndexSpec | WorkloadSpec, place: str) -> None:
+    for name, axis in table.axes.items():
+        if not axis:
+            raise InputError(f"{place}{name} is an empty list; give it at least one value")
+
+
+def _workloads(experiment: Experiment) -> list[Workload]:
+    workloads = []
+    kinds = workload_kinds()
+    for number, table in enumerate(experiment.workload, 1):
+        place = f"{experiment.where}[[workload]] {number}: "
+        if table.kind not in kinds:
+            raise InputError(f'{place}unknown kind "{table.kind}"; choose from {", ".join(kinds)}')
+        _check_axes(table, place)
+        keys = [field.name for field in fields(kinds[table.kind])]  # type: ignore[arg-type]
+        if strangers := [key for key in table.axes if key not in keys]:
+            raise InputError(f'{place}{table.kind} has no key "{strangers[0]}"; it takes {", ".join(keys) or "none"}')
+        try:
+            workloads += [typed(kinds[table.kind], values) for values in table.combinations()]
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{place}{problem['loc'][-1]}: {problem['msg']}") from None
+    return list(dict.fromkeys(workloads)) or [Search()]
+
+
+def _problems(experiment: Experiment) -> list[Problem]:
+    problems: dict[tuple[str, str, str], Problem] = {}
+    sources: dict[str, Source] = {}
+    for spec in experiment.dataset:
+        data = spec.load(experiment.seed)
+        if data.labels is not None and data.query_labels is None:
+            data.notes.append("the queries have no labels, so there is no accuracy")
+        source = Source(data, spec.task, experiment.seed)
+        progress.say(data.summary())
+        namesake = sources.setdefault(data.name, source)
+        if (namesake.content, namesake.labelling) != (source.content, source.labelling):
+            raise InputError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
+        try:
+            check_k(max(experiment.k or [1]), len(data.vectors))
+        except InputError as error:
+            raise InputError(f"{experiment.where}{data.name}: {error}") from None
+        for scaling in experiment.scalings_of(spec, ["none"]):
+            for metric in experiment.metrics_of(spec, [data.metric or "euclidean"]):
+                problems[data.name, scaling, metric] = Problem(source, scaling, metric)
+    return list(problems.values())
+
+
 def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[str, Description]:
+    """Each value of each axis is checked alone, so the work does not grow with the matrix."""
     titles = [spec.title for spec in experiment.dataset]
     values: dict[str, list[Settings]] = {}
     places: dict[str, list[str]] = {}
@@ -114,99 +210,63 @@ def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[st
         place = f"{experiment.where}[[index]] {experiment.index.index(table) + 1}: "
         if strangers := set(table.datasets or ()) - set(titles):
             raise InputError(f'{place}there is no dataset "{min(strangers)}"; the file has {", ".join(titles)}')
-        if empty := [name for name, axis in table.axes.items() if not axis]:
-            raise InputError(f"{place}{empty[0]} is an empty list; give it at least one value")
-        singles = [{}, *({name: value} for name, axis in table.axes.items() for value in axis)]
-        values.setdefault(experiment.locate(table.name), []).extend(singles)
-        places.setdefault(experiment.locate(table.name), []).extend([place] * len(singles))
+        _check_axes(table, place)
+        singles: list[Settings] = [{}]
+        singles += [{name: value} for name, axis in table.axes.items() for value in axis]
+        located = experiment.locate(table.name)
+        values.setdefault(located, []).extend(singles)
+        places.setdefault(located, []).extend(place for _ in singles)
     descriptions = describe(values)
-    for name, description in descriptions.items():
-        for position, mistake in [(0, description.unknown)] if description.unknown else description.mistakes:
-            raise InputError(f"{places[name][position]}{mistake}")
+    for located, description in descriptions.items():
+        if mistake := description.mistake:
+            raise InputError(f"{places[located][mistake.position]}{mistake.message}")
     return descriptions
 
 
-def _propose(
-    experiment: Experiment, names: list[str], problems: list[Problem]
-) -> tuple[list[IndexSpec], dict[str, Description]]:
-    """Tables from the indexes' own proposals. An index that was not asked for by name may be passed over."""
-    shapes = [(p.rows, p.columns, p.metric, max(experiment.k or [])) for p in problems]
-    descriptions, tables = describe({experiment.locate(name): [] for name in names}, shapes), []
-    for name in names:
-        description, asked = descriptions[experiment.locate(name)], name in experiment.only
-        if description.unknown:
-            raise InputError(description.unknown)
-        if not asked and description.problem and description.problem[0] != "unsupported":
-            progress.say(f"leaving out {name}: {description.problem[1]}")
+def _indexes_to_propose(experiment: Experiment) -> list[str]:
+    """Those that are wanted and have no table."""
+    if experiment.only:
+        listed = {table.name for table in experiment.index}
+        return [name for name in dict.fromkeys(experiment.only) if name not in listed]
+    if experiment.index:
+        return []
+    # The baseline goes first: it is the tuner's first answer.
+    return sorted(installed(), key=lambda name: (name != baseline_name(), name))
+
+
+def _proposed_tables(
+    experiment: Experiment, name: str, description: Description, problems: list[Problem]
+) -> list[IndexSpec]:
+    """An index that was not asked for by name may be passed over."""
+    if description.mistake:
+        raise InputError(description.mistake.message)
+    is_asked = name in experiment.only
+    if not is_asked:
+        if description.trouble and description.trouble.status != "unsupported":
+            progress.say(f"leaving out {name}: {description.trouble.error}")
         # Nobody's vectors go to a server unless they ask for that.
-        if not asked and (description.problem or description.server):
+        if description.trouble or description.traits.served:
+            return []
+    tables = []
+    for number, problem in enumerate(problems):
+        proposals = description.proposals[number] if description.proposals else []
+        if is_asked and not proposals:
+            proposals = [{}]
+        scope = {"datasets": [problem.name]} if len(experiment.dataset) > 1 else {}
+        for settings in proposals:
+            table = IndexSpec.model_validate({"name": name, **scope, **settings})
+            if table not in tables:
+                tables.append(table)
+    return tables
+
+
+def _points(plan: Plan) -> list[Point]:
+    pace = Pace(plan.experiment.search_time, plan.experiment.repeat_time)
+    points = {}
+    for inputs, table in product(plan.inputs, plan.experiment.index):
+        if not table.runs_on(inputs.problem.name):
             continue
-        for problem, proposals in zip(problems, description.proposals or [[]] * len(problems), strict=True):
-            scope = {"datasets": [problem.source.data.name]} if len(experiment.dataset) > 1 else {}
-            for settings in proposals or [{}] * asked:
-                if (table := IndexSpec.model_validate({"name": name, **scope, **settings})) not in tables:
-                    tables.append(table)
-    return tables, descriptions
-
-
-def make_point(
-    experiment: Experiment,
-    problem: Problem,
-    index: str,
-    description: Description,
-    params: Settings,
-    k: int,
-    threads: int,
-    span: tuple[int, int] | None = None,
-) -> Point:
-    searched = {name: value for name, value in params.items() if name in description.search}
-    built = {name: value for name, value in params.items() if name not in searched}
-    if built.get("rerank"):
-        # Any number of candidates shares one build. None at all does not: it keeps no original vectors.
-        searched["rerank"], built["rerank"] = built["rerank"], 1
-    job = Job(
-        experiment.locate(index), built, problem.metric, threads, problem.rows, problem.columns, problem.query_count,
-        experiment.timeout, experiment.max_memory, experiment.search_time, experiment.repeat_time,
-    )  # fmt: skip
-    refusal = description.problem
-    try:
-        if not refusal:
-            check_supported(index, tuple(description.metrics), problem.metric, params.get("pca"))
-            check_components(params.get("pca") or 0, problem.rows, problem.columns)
-    except Unsupported as error:
-        refusal = "unsupported", str(error)
-    key = digest(problem.key, job.index, description.source, params, k, threads, job.search_time, job.repeat_time, span)
-    return Point(problem, index, params, job, Search(k, searched, span), refusal, key)
-
-
-def _points(experiment: Experiment, problems: list[Problem], descriptions: dict[str, Description]) -> Iterator[Point]:
-    for problem, table in product(problems, experiment.index):
-        if problem.source.data.name in (table.datasets or [problem.source.data.name]):
-            description, axes = descriptions[experiment.locate(table.name)], table.axes
-            for threads, k, *values in product(experiment.threads or [], experiment.k or [], *axes.values()):
-                yield make_point(
-                    experiment,
-                    problem,
-                    table.name,
-                    description,
-                    dict(zip(axes, values, strict=True)),
-                    k,
-                    threads,
-                )
-
-
-def make_plan(experiment: Experiment) -> Plan:
-    _check_size(experiment)
-    tables = experiment.chosen_tables
-    descriptions = _describe_tables(experiment, tables)
-    problems = _problems(experiment)
-    experiment = experiment.model_copy()
-    experiment.k = experiment.k or [min(DEFAULT_K, *(problem.rows for problem in problems))]
-    experiment.threads = experiment.threads or [available_cores()]
-    # The exact scan first: it is the baseline, and the tuner's first answer.
-    wanted = experiment.only or ([] if tables else sorted(installed(), key=lambda name: (name != "linear", name)))
-    proposed, described = _propose(experiment, [n for n in wanted if n not in {t.name for t in tables}], problems)
-    experiment.index, descriptions = tables + proposed, descriptions | described
-    _check_size(experiment)
-    points = {tuple(point.identity().values()): point for point in _points(experiment, problems, descriptions)}
-    return Plan(experiment, problems, list(points.values()), descriptions)
+        for threads, workload, k, params in product(plan.threads, plan.workloads, plan.ks, table.combinations()):
+            point = plan.point(inputs, workload, table.name, params, k, threads, pace)
+            points[point.id] = point
+    return list(points.values())

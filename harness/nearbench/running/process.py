@@ -6,29 +6,51 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import psutil
 
 from nearbench.base.progress import COMPILING, progress
-from nearbench.base.record import Record
+from nearbench.base.record import decode
 from nearbench.base.text import size
+from nearbench.running.machine import cores_for
+from nearbench.worker.job import Status, Trouble
 
+_Reply = TypeVar("_Reply")
 _THREAD_VARIABLES = (
-    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
-)  # fmt: skip
+)
 _LOG_END_BYTES = 32_000
+_COMPILING_S = 60
+# How long an adapter's `close` may take when it is asked between two requests, and when it must interrupt one.
+_CLOSE_S = 10
+_INTERRUPT_S = 2
+# The guard leads the worker's process group, and ends that group when our end of its pipe closes.
+# That happens however we die, and whatever the worker is stuck in.
+_GUARD = f"trap '' TERM; read _; kill -s TERM 0; sleep {_INTERRUPT_S}; kill -s KILL 0"
 
 
 class WorkerError(Exception):
-    """A request came to nothing. `status` is a status of results.csv."""
+    """A request came to nothing."""
 
-    def __init__(self, status: str, message: str) -> None:
-        super().__init__(_without_secrets(message)[:1000])
-        self.status = status
+    def __init__(self, status: Status, message: str) -> None:
+        self.trouble = Trouble(status, _without_secrets(message)[:1000])
+        super().__init__(self.trouble.error)
+
+
+@dataclass(frozen=True)
+class Patience:
+    seconds: float
+    complaint: str  # the error, once they have passed
 
 
 def _without_secrets(text: str) -> str:
@@ -38,69 +60,120 @@ def _without_secrets(text: str) -> str:
     return text
 
 
+def read_reply(kind: type[_Reply], content: bytes) -> _Reply:
+    trouble, result = decode(tuple[Trouble | None, kind | None], content)  # type: ignore[valid-type]
+    if trouble:
+        raise WorkerError(trouble.status, trouble.error)
+    return result  # type: ignore[return-value]
+
+
+def _environment(threads: int) -> dict[str, str]:
+    environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
+    environment["PYTHONPATH"] = os.pathsep.join(str(path or ".") for path in sys.path)
+    return environment
+
+
+class _Log:
+    """The start and the end of all that a worker printed."""
+
+    def __init__(self) -> None:
+        self._head = b""
+        self._tail = b""
+        self._total = 0
+
+    def add(self, output: bytes) -> None:
+        room = _LOG_END_BYTES - len(self._head)
+        self._head += output[:room]
+        self._tail = (self._tail + output[room:])[-_LOG_END_BYTES:]
+        self._total += len(output)
+
+    def text(self) -> str:
+        cut = self._total - len(self._head) - len(self._tail)
+        gap = f"\n[{cut:,} bytes left out]\n".encode() if cut else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
 class Worker:
-    def __init__(self, threads: int = 1, max_memory: float | None = None, descriptors: tuple[int, ...] = ()) -> None:
-        self.max_memory = max_memory or 0.9 * psutil.virtual_memory().available
-        self.alive, self._head, self._tail, self._output_bytes = True, b"", b"", 0
-        # The guard leads the worker's process group and kills it when our end of its pipe closes.
-        # That happens however we die, and whatever the worker is stuck in.
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", "read _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
-        )
+    """With `threads`, it is pinned to that many cores. `on_wait` is called while it works, and may raise to stop it."""
+
+    def __init__(
+        self,
+        threads: int | None = None,
+        max_memory: float | None = None,
+        descriptors: tuple[int, ...] = (),
+        on_wait: Callable[[], None] | None = None,
+    ) -> None:
+        self.alive = True
+        self.has_to_close = True  # until its adapter is known to have no `close`
+        self._max_memory = max_memory or 0.9 * psutil.virtual_memory().available
+        self._on_wait = on_wait
+        self._log = _Log()
+        self._is_working = False
+        self._has_compiled = False
+        self._guard = subprocess.Popen(["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0)
         self._channel, theirs = Pipe()
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
-        environment["PYTHONPATH"] = os.pathsep.join(str(path or ".") for path in sys.path)
+        cores = cores_for(threads) if threads else []
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-uPm", "nearbench.worker.bench", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment,
-                pass_fds=(theirs.fileno(), *descriptors), process_group=self._guard.pid,
-            )  # fmt: skip
+                [sys.executable, "-uPm", "nearbench.worker", str(theirs.fileno()), *map(str, cores)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=_environment(threads or 1),
+                pass_fds=(theirs.fileno(), *descriptors),
+                process_group=self._guard.pid,
+            )
         assert self._process.stdout
-        self._output, self._watched = self._process.stdout, psutil.Process(self._process.pid)
+        self._output = self._process.stdout
+        os.set_blocking(self._output.fileno(), False)
+        self._watched = psutil.Process(self._process.pid)
         self._children: list[psutil.Process] = []
         self._children_seen = time.monotonic()
-        os.set_blocking(self._output.fileno(), False)
 
     @property
     def log(self) -> str:
-        """The start and the end of all that the worker printed."""
-        cut = self._output_bytes - len(self._head) - len(self._tail)
-        gap = f"\n[{cut:,} bytes left out]\n".encode() if cut else b""
-        return _without_secrets((self._head + gap + self._tail).decode(errors="replace"))
+        return _without_secrets(self._log.text())
 
-    def call(self, method: str, seconds: float, late: str, /, **arguments: Any) -> Record:
-        """The reply to one request, or a WorkerError; its message is `late` if `seconds` pass first."""
-        deadline, sources = time.monotonic() + seconds, list[Any]([self._channel, self._output])
+    def call(self, request: str, arguments: tuple[Any, ...], reply: type[_Reply], patience: Patience) -> _Reply:
+        """The result of the method of `Bench` named `request`, or a WorkerError."""
+        self._is_working = True
         try:
-            self._channel.send_bytes(Record({"method": method, **arguments}).to_bytes())
-            while self._channel not in (ready := wait(sources, 0.025)):
-                if self._output in ready:
-                    output = self._read_output()
-                    if not output:
-                        sources.remove(self._output)
-                    elif output.startswith(COMPILING.encode()) and len(self._head) < _LOG_END_BYTES:
-                        progress.say(COMPILING)
-                        deadline += 60
-                if self._process.poll() is not None and not self._channel.poll():
-                    raise EOFError
-                self.check_memory(self._resident())
-                if time.monotonic() > deadline:
-                    self.stop()
-                    raise WorkerError("timeout", late)
-            reply = Record.from_bytes(self._channel.recv_bytes())
+            self._channel.send((request, arguments))
+            self._await_reply(patience)
+            content = self._channel.recv_bytes()
         except (EOFError, ConnectionError):
             raise self._death() from None
+        self._is_working = False
         self._read_output()
-        if "status" in reply.facts:
-            raise WorkerError(reply.facts["status"], reply.facts["error"])
-        return reply
+        return read_reply(reply, content)
+
+    def _await_reply(self, patience: Patience) -> None:
+        deadline = time.monotonic() + patience.seconds
+        sources: list[Any] = [self._channel, self._output]
+        while self._channel not in (ready := wait(sources, 0.025)):
+            if self._output in ready:
+                output = self._read_output()
+                if not output:
+                    sources.remove(self._output)
+                elif output.startswith(COMPILING.encode()) and not self._has_compiled:
+                    self._has_compiled = True
+                    progress.say(COMPILING)
+                    deadline += _COMPILING_S
+            if self._process.poll() is not None and not self._channel.poll():
+                raise EOFError
+            self.check_memory(self._resident())
+            if self._on_wait:
+                self._on_wait()
+            if time.monotonic() > deadline:
+                self.stop()
+                raise WorkerError("timeout", patience.complaint)
 
     def check_memory(self, resident: int) -> None:
-        if resident > self.max_memory:
+        if resident > self._max_memory:
             self.stop()
-            raise WorkerError("out_of_memory", f"it reached {size(resident)}, and the limit is {size(self.max_memory)}")
+            message = f"it reached {size(resident)}, and the limit is {size(self._max_memory)}"
+            raise WorkerError("out_of_memory", message)
 
     def _resident(self) -> int:
         # Finding children reads all of /proc, too much to do often beside a stopwatch.
@@ -122,28 +195,41 @@ class Worker:
             output = os.read(self._output.fileno(), 1 << 20)
         except BlockingIOError:
             return b""
-        room = _LOG_END_BYTES - len(self._head)
-        self._head, self._tail = self._head + output[:room], (self._tail + output[room:])[-_LOG_END_BYTES:]
-        self._output_bytes += len(output)
+        self._log.add(output)
         return output
 
     def _death(self) -> WorkerError:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
+        self._await_exit(_INTERRUPT_S)
+        self.has_to_close = False
         self.stop()
         code = self._process.returncode
         if code >= 0:
             return WorkerError("failed", f"the worker exited with code {code}")
-        hint = "; the system may have run out of memory" if -code == signal.SIGKILL else ""
-        return WorkerError(
-            "failed", f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)}){hint}"
-        )
+        message = f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        if -code == signal.SIGKILL:
+            message += "; the system may have run out of memory"
+        return WorkerError("failed", message)
+
+    def _await_exit(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._process.poll() is None and time.monotonic() < deadline:
+            self._read_output()  # or a full pipe would hold it up
+            time.sleep(0.002)
 
     def stop(self) -> None:
+        """Let it close its index, and then kill it with all that it started."""
         if not self.alive:
             return
         self.alive = False
         self._find_children()
+        try:
+            if self.has_to_close:
+                self._process.terminate()
+                self._await_exit(_INTERRUPT_S if self._is_working else _CLOSE_S)
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
         os.killpg(self._guard.pid, signal.SIGKILL)
         for process in (self._watched, *self._children):  # any that left the group
             with suppress(psutil.Error):

@@ -1,116 +1,136 @@
-"""A job is plain data, and `run_job` runs it: for the local loop, the tuner and Dask alike."""
+"""One build in a fresh process, and the steps that are measured on it: for a run, the tuner and Dask alike."""
 
 import math
 import time
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from types import NoneType
+from typing import IO, Self
 
-from nearbench.base.record import Record
-from nearbench.index.protocol import Settings
-from nearbench.running.machine import fingerprint, machine_lock, this_machine
-from nearbench.running.process import Worker, WorkerError
+from nearbench.index.signature import Traits
+from nearbench.results.outcome import Outcome
+from nearbench.running.machine import machine_lock, this_machine
+from nearbench.running.process import Patience, Worker, WorkerError
+from nearbench.running.software import fingerprint
+from nearbench.worker.inventory import Inventory
+from nearbench.worker.job import Build, Job, Phase, Step, Trouble
 
 _START_UP_S = 60
+_INVENTORY = Patience(10, "listing its packages took too long")
 
 
-@dataclass(frozen=True)
-class Job:
-    """One build. Its data file holds the rows and then the queries, as raw float32."""
+class Session:
+    """Use it in a `with` block, which holds the machine's lock and closes the index whatever happens.
 
-    index: str
-    params: Settings
-    metric: str
-    threads: int
-    rows: int
-    columns: int
-    query_count: int
-    timeout: float
-    max_memory: int | None
-    search_time: float
-    repeat_time: float
-
-
-@dataclass(frozen=True)
-class Search:
-    k: int
-    params: Settings
-    span: tuple[int, int] | None = None
-    quick: bool = False
-
-
-class _Session:
-    """One worker and its one build."""
-
-    def __init__(self, job: Job, worker: Worker, descriptor: int, deadline: float) -> None:
-        self.job, self.worker, self._descriptor, self._deadline = job, worker, descriptor, deadline
-        self.built: dict[str, Any] | None = None
-        self._left, self._code = job.timeout, dict[str, list[str]](packages=[], files=[])
-        self._software: dict[str, Any] = {"software": fingerprint(self._code)}
-
-    def _timed(self, method: str, **arguments: Any) -> Record:
-        began = time.monotonic()
-        late = f"the timeout of {self.job.timeout:g} s ran out during the {method.replace('_', '-')}"
-        try:
-            return self.worker.call(method, min(self._left, self._deadline - began), late, **arguments)
-        finally:
-            self._left -= time.monotonic() - began
-
-    def build(self, first: Search) -> None:
-        late = f"importing the index took over {_START_UP_S} s"
-        seconds = min(_START_UP_S, self._deadline - time.monotonic())
-        self.worker.call("load", seconds, late, job=asdict(self.job), descriptor=self._descriptor)
-        self.software()  # now, in case the build kills the worker
-        self._timed("warm_up", k=first.k, params=first.params)
-        self._left = self.job.timeout
-        built = self._timed("build").facts
-        self.worker.check_memory(built.pop("resident_bytes"))
-        self.built = built
-
-    def search(self, search: Search) -> Record:
-        outcome = self._timed("search", **asdict(search))
-        return Record({"status": "ok"} | (self.built or {}) | outcome.facts, outcome.arrays)
-
-    def software(self) -> dict[str, Any]:
-        with suppress(WorkerError):
-            if self.worker.alive:
-                inventory = self.worker.call("inventory", 10, "").facts
-                if inventory["code"] != self._code:
-                    self._code = inventory["code"]
-                    self._software = {"software": fingerprint(self._code), "blas": inventory["blas"]}
-        return self._software
-
-
-def run_job(
-    job: Job, searches: Iterable[Search], data: IO[bytes], deadline: float = math.inf
-) -> Generator[Record, None, None]:
-    """Yield an outcome for each search, from one build in a fresh process.
-
-    The worker idles while the caller deals with an outcome, and `searches` is read lazily, so the
-    caller can choose the next search from the last. If a search kills the worker, the rest get a
-    new one. If the build fails, they all share its fate. At `deadline`, on the monotonic clock, even
-    a worker that is still starting times out.
+    The first step makes the build, and the worker idles between steps. If a step kills the worker or
+    changes the index, the next gets a new build. If the build fails, every step shares its fate. At
+    `deadline`, on the monotonic clock, even a worker that is still starting times out. `allowance_s` bounds
+    the build and all the steps together, and is not spent by imports or compilation.
     """
-    context = {"machine": this_machine(), "limits": [job.timeout, job.max_memory]}
-    with machine_lock(), ExitStack() as workers:
-        session: _Session | None = None
-        outcome = Record({})
-        for search in searches:
-            if session and not session.built:
-                yield outcome
-                continue
-            try:
-                if not session or not session.worker.alive:
-                    worker = workers.enter_context(Worker(job.threads, job.max_memory, (data.fileno(),)))
-                    session = _Session(job, worker, data.fileno(), deadline)
-                    session.build(search)
-                outcome = session.search(search)
-            except WorkerError as error:
-                outcome = Record({"status": error.status, "error": str(error)})
-            assert session
-            outcome.facts |= context | session.software() | {"log": session.worker.log}
-            yield outcome
-        if session and session.worker.alive:
+
+    def __init__(
+        self,
+        job: Job,
+        inputs: IO[bytes],
+        deadline: float = math.inf,
+        allowance_s: float = math.inf,
+        on_wait: Callable[[], None] | None = None,
+    ) -> None:
+        self.job = job
+        self._inputs = inputs
+        self._deadline = deadline
+        self._allowance_s = allowance_s
+        self._on_wait = on_wait
+        self._held = ExitStack()
+        self._worker: Worker | None = None
+        self._build: Build | None = None
+        self._failed_build: Outcome | None = None
+        self._inventory = Inventory()
+        self._software = fingerprint(self._inventory)
+
+    def __enter__(self) -> Self:
+        self._held.enter_context(machine_lock())
+        self._held.callback(self._stop_worker)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def measure(self, step: Step) -> Outcome:
+        if self._failed_build:
+            return self._failed_build
+        try:
+            worker = self._worker if self._worker and self._worker.alive else self._start(step)
+            assert self._build
+            phases = worker.call("measure", (step,), list[Phase], self._patience("search", self._build.build_s))
+            outcome = replace(self._outcome(None), build=self._build, phases=phases)
+        except _BuildError as error:
+            outcome = self._failed_build = self._outcome(error.trouble)
+        except WorkerError as error:
+            outcome = self._outcome(error.trouble)
+        if step.changes_index or self._failed_build:
+            self._stop_worker()
+        return outcome
+
+    def _patience(self, doing: str, spent_s: float = 0) -> Patience:
+        timeout = self.job.limits.timeout
+        seconds = min(timeout - spent_s, self._allowance_s, self._deadline - time.monotonic())
+        return Patience(seconds, f"the timeout of {timeout:g} s ran out during the {doing}")
+
+    def _start(self, first_step: Step) -> Worker:
+        job = self.job
+        descriptor = self._inputs.fileno()
+        worker = self._worker = Worker(job.threads, job.limits.max_memory, (descriptor,), self._on_wait)
+        seconds = min(_START_UP_S, self._deadline - time.monotonic())
+        with _blaming_the_build():
+            worker.has_to_close = False
+            importing = Patience(seconds, f"importing the index took over {_START_UP_S} s")
+            worker.has_to_close = worker.call("load", (job, descriptor), Traits, importing).closes
+            self._take_inventory()  # now, in case the build kills the worker
+            worker.call("warm_up_build", (), NoneType, self._patience("warm-up"))
+        # A crash here is the fault of this step's settings, so the other steps still get their turn.
+        worker.call("warm_up_step", (first_step,), NoneType, self._patience("warm-up"))
+        self._deadline = min(self._deadline, time.monotonic() + self._allowance_s)
+        with _blaming_the_build():
+            self._build = worker.call("build", (), Build, self._patience("build"))
+            worker.check_memory(self._build.resident_bytes)
+        return worker
+
+    def _take_inventory(self) -> None:
+        if self._worker and self._worker.alive:
             with suppress(WorkerError):
-                session.worker.call("close", 10, "")
+                inventory = self._worker.call("inventory", (), Inventory, _INVENTORY)
+                if inventory != self._inventory:
+                    self._inventory = inventory
+                    self._software = fingerprint(inventory)
+
+    def _outcome(self, trouble: Trouble | None) -> Outcome:
+        self._take_inventory()
+        return Outcome(
+            status=trouble.status if trouble else "ok",
+            error=trouble.error if trouble else None,
+            machine=this_machine(),
+            software=self._software,
+            limits=self.job.limits,
+            printed=self._worker.log if self._worker else "",
+        )
+
+    def _stop_worker(self) -> None:
+        if self._worker:
+            self._worker.stop()
+
+
+class _BuildError(WorkerError):
+    """No step can be measured."""
+
+
+@contextmanager
+def _blaming_the_build() -> Iterator[None]:
+    try:
+        yield
+    except WorkerError as error:
+        raise _BuildError(error.trouble.status, error.trouble.error) from None

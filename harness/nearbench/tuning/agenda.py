@@ -2,7 +2,7 @@
 
 import math
 
-from nearbench.tuning.goal import Goal
+from nearbench.results.goal import Goal
 from nearbench.tuning.prospects import Prospect
 from nearbench.tuning.trial import CLEARLY
 
@@ -10,7 +10,8 @@ from nearbench.tuning.trial import CLEARLY
 class Agenda:
     def __init__(self, goal: Goal) -> None:
         self.waiting: list[Prospect] = []
-        self._goal, self._taken = goal, set[str]()
+        self._goal = goal
+        self._taken = set[str]()
         self._misjudged: dict[object, float] = {}
 
     def add(self, prospect: Prospect) -> None:

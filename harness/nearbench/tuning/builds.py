@@ -1,87 +1,91 @@
-"""One build in a fresh process, kept alive while the tuner measures search settings on it."""
+"""One build, kept alive while the tuner measures search settings on it."""
 
-from collections.abc import Generator
-from dataclasses import dataclass, replace
-from typing import IO
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Self
 
 import numpy as np
 
-from nearbench.base.record import Record
 from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem, Source
 from nearbench.index.protocol import Settings
-from nearbench.results.ranking import Row, point_name
+from nearbench.results.outcome import Outcome
+from nearbench.results.result import Measured
 from nearbench.results.scores import score
-from nearbench.running.journal import Journal
-from nearbench.running.plan import Plan, Point, make_point
-from nearbench.running.session import Search, run_job
-from nearbench.tuning.candidates import Candidate, description_of
+from nearbench.running.inputs import Inputs
+from nearbench.running.journal import Journal, add_distances, entry_for
+from nearbench.running.plan import Plan, Point
+from nearbench.running.session import Session
+from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.trial import Abandoned, Declined
-from nearbench.workloads.truth import add_distances
+from nearbench.worker.timing import Pace
+from nearbench.workloads.truth import Truth
 
-Span = tuple[int, int]
+TOO_SLOW = "too slow for the budget"
 
 
 @dataclass
 class Ground:
     """What builds are made on: all the rows, or a sample of them."""
 
-    problem: Problem
-    truth: Record
-    data: IO[bytes]
+    inputs: Inputs
+    truth: Truth
+    file: IO[bytes]
 
 
 def sample_of(problem: Problem, k: int, queries: int) -> Problem:
     """A tenth of the rows, within limits, and the first `queries`."""
-    vectors, asked = problem.arrays
     size = max(k, min(max(problem.rows // 10, 5000), 20_000))
-    rows = np.sort(np.random.default_rng(0).choice(len(vectors), size, replace=False))
-    return Problem(Source(Dataset(vectors[rows], asked[:queries]), None, 0), "none", problem.metric)
+    rows = np.sort(np.random.default_rng(0).choice(problem.rows, size, replace=False))
+    return Problem(Source(Dataset(problem.vectors[rows], problem.queries[:queries]), None, 0), "none", problem.metric)
 
 
-class Build:
+class KeptBuild:
     """The first measurement makes the build. It and all that follow share `seconds`, and end by `deadline`."""
 
     def __init__(self, plan: Plan, candidate: Candidate, ground: Ground, seconds: float, deadline: float) -> None:
-        self._candidate, self._ground, self._description = candidate, ground, description_of(plan, candidate.index)
-        self._experiment = experiment = plan.experiment.model_copy()
-        self._hurried, self._deadline = seconds < experiment.timeout, deadline
-        experiment.timeout = min(experiment.timeout, seconds)
-        experiment.search_time = min(experiment.search_time, max(0.2, seconds / 12), 2)
-        self._asked: list[Search] = []
-        self._outcomes: Generator[Record, None, None] | None = None
+        self._plan = plan
+        self._candidate = candidate
+        self._ground = ground
+        self._seconds = seconds
+        self._deadline = deadline
+        self._search_time = min(plan.experiment.search_time, max(0.2, seconds / 12), 2)
+        self._open = ExitStack()
+        self._session: Session | None = None
 
-    def look(self, params: Settings, span: Span) -> Row:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def look(self, params: Settings, queries: range) -> Measured:
         """A quick measurement, which is not stored."""
-        point, outcome = self._measure(params, span, quick=True)
-        add_distances(point.problem, outcome, span[0])
-        outcome.facts["first_query"] = span[0]
-        return self._row(point, outcome)
+        point, outcome = self._measure(params, Pace(self._search_time, 0, queries.start, queries.stop))
+        add_distances(point, outcome)
+        return score(entry_for(point), outcome, self._ground.truth)
 
-    def record(self, params: Settings, span: Span, journal: Journal) -> Row:
-        point, outcome = self._measure(params, span, quick=False)
-        return self._row(point, journal.add(point, outcome))
+    def record(self, params: Settings, queries: range, journal: Journal) -> Measured:
+        pace = Pace(self._search_time, self._plan.experiment.repeat_time, queries.start, queries.stop)
+        point, outcome = self._measure(params, pace)
+        journal.add(point, outcome)
+        return score(entry_for(point), outcome, self._ground.truth)
 
-    def close(self) -> None:
-        if self._outcomes:
-            self._outcomes.close()
-
-    def _measure(self, params: Settings, span: Span, quick: bool) -> tuple[Point, Record]:
-        experiment, candidate, ground = self._experiment, self._candidate, self._ground
-        k, threads = (experiment.k or [])[0], (experiment.threads or [])[0]
-        settings = candidate.built | params
-        point = make_point(experiment, ground.problem, candidate.index, self._description, settings, k, threads, span)
+    def _measure(self, params: Settings, pace: Pace) -> tuple[Point, Outcome]:
+        plan = self._plan
+        candidate = self._candidate
+        settings = candidate.build_params | params
+        inputs = self._ground.inputs
+        point = plan.point(inputs, plan.workloads[0], candidate.index, settings, plan.ks[0], plan.threads[0], pace)
         if point.refusal:
-            raise Abandoned(point.refusal[1])
-        self._asked.append(replace(point.search, quick=quick))
-        self._outcomes = self._outcomes or run_job(point.job, iter(self._asked.pop, None), ground.data, self._deadline)
-        outcome = next(self._outcomes)
-        if (status := outcome.facts["status"]) != "ok":
-            if status != "timeout":
-                raise Declined(outcome.facts["error"])
-            raise Abandoned("too slow for the budget" if self._hurried else outcome.facts["error"])
+            raise Abandoned(point.refusal.error)
+        if not self._session:
+            self._session = self._open.enter_context(
+                Session(point.job, self._ground.file, self._deadline, self._seconds)
+            )
+        outcome = self._session.measure(point.step)
+        if outcome.status == "timeout":
+            raise Abandoned(TOO_SLOW if self._seconds < plan.experiment.timeout else outcome.error)
+        if outcome.status != "ok":
+            raise Declined(outcome.error)
         return point, outcome
-
-    def _row(self, point: Point, outcome: Record) -> Row:
-        names = {"index": point.index, "params": point.params, "name": point_name(point.index, point.params)}
-        return score(outcome, self._ground.truth) | names

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Any
 
+from nearbench.base.hashing import digest
 from nearbench.base.metrics import METRICS
-from nearbench.base.record import digest
 from nearbench.data.problem import Problem
-from nearbench.index.facade import searched_metric
+from nearbench.index.pca import metric_after_pca
 from nearbench.index.protocol import Settings
-from nearbench.results.ranking import point_name
-from nearbench.running.catalog import Description, describe
+from nearbench.index.settings import RERANK, IndexSettings, Wrappers, point_name
+from nearbench.running.catalog import describe
 from nearbench.running.experiment import IndexSpec
 from nearbench.running.plan import Plan
+from nearbench.worker.describe import Description, Shape
 
 
 @dataclass(frozen=True)
@@ -22,25 +23,34 @@ class Candidate:
     """One build. `knob` is the search parameter to bisect; `searched` holds the others."""
 
     index: str
-    built: Settings
+    built: Settings  # the adapter's own build parameters
     searched: Settings
     knob: str | None
     values: tuple[Any, ...]  # the knob's proposed values, in order of rising recall
+    pca: int = 0
     listed_only: bool = False  # the index has refused a value that it did not propose
 
     @property
+    def build_params(self) -> Settings:
+        return self.built | Wrappers(pca=self.pca).as_params()
+
+    @property
     def reranks(self) -> bool:
-        return self.knob == "rerank" or "rerank" in self.searched
+        return self.knob == RERANK or RERANK in self.searched
+
+    @property
+    def _fixed(self) -> Settings:
+        """Whole-number search settings are left out where there is a knob, for then they are tuned too."""
+        return {name: value for name, value in self.searched.items() if not self.knob or type(value) is not int}
 
     @property
     def name(self) -> str:
-        """Whole-number search settings are left out where there is a knob, for then they are tuned too."""
-        fixed = {name: value for name, value in self.searched.items() if not self.knob or type(value) is not int}
-        return point_name(self.index, self.built | fixed) + ", re-ranked" * self.reranks
+        name = point_name(self.index, self.build_params | self._fixed)
+        return f"{name}, re-ranked" if self.reranks else name
 
     @property
     def key(self) -> str:
-        return digest(self.name, self.knob)
+        return digest(self.index, self.built, self.pca, self._fixed, self.reranks, self.knob)
 
     @property
     def filled(self) -> bool:
@@ -51,7 +61,7 @@ class Candidate:
         """The values to bisect over: rising whole numbers are filled in, 8% apart, and extended both ways."""
         if not self.filled:
             return list(self.values)
-        rungs = [self.values[0] if self.knob == "rerank" else max(1, self.values[0] // 2)]
+        rungs = [self.values[0] if self.knob == RERANK else max(1, self.values[0] // 2)]
         while rungs[-1] < 4 * self.values[-1]:
             rungs.append(max(rungs[-1] + 1, round(rungs[-1] * 1.08)))
         return rungs
@@ -66,35 +76,37 @@ class Candidate:
         return len(ladder) // 3
 
     def without_rerank(self) -> "Candidate":
-        if self.knob == "rerank":
+        if self.knob == RERANK:
             return replace(self, knob=None, values=())
-        return replace(self, searched={name: value for name, value in self.searched.items() if name != "rerank"})
+        return replace(self, searched={name: value for name, value in self.searched.items() if name != RERANK})
 
-
-def description_of(plan: Plan, index: str) -> Description:
-    return plan.descriptions[plan.experiment.locate(index)]
+    def joined(self, other: "Candidate") -> "Candidate":
+        """The same build, with the knob's values of both."""
+        values = tuple(dict.fromkeys(self.values + other.values))
+        return replace(self, values=tuple(sorted(values)) if self.filled and other.filled else values)
 
 
 def _of_table(table: IndexSpec, description: Description, k: int) -> Iterator[Candidate]:
-    searching, axes = {*description.search, "rerank"}, table.axes
-    knobs = [name for name in axes if name in searching and len(axes[name]) > 1]
-    knob = max(knobs, key=lambda name: (name != "rerank", len(axes[name])), default=None)
+    axes = table.axes
+    knobs = [name for name in axes if name in (*description.search, RERANK) and len(axes[name]) > 1]
+    knob = max(knobs, key=lambda name: (name != RERANK, len(axes[name])), default=None)
     listed = axes.pop(knob) if knob else []
-    values = sorted({k, *(value for value in listed if value > k)}) if knob == "rerank" else listed
+    values = sorted({k, *(value for value in listed if value > k)}) if knob == RERANK else listed
     for combination in product(*axes.values()):
-        # A `pca` or `rerank` of 0 means none.
-        params = {n: v for n, v in zip(axes, combination, strict=True) if v or n not in ("pca", "rerank")}
-        searched = {name: params.pop(name) for name in list(params) if name in searching}
-        yield (candidate := Candidate(table.name, params, searched, knob, tuple(values)))
-        if knob == "rerank" and 0 in listed:
+        settings = IndexSettings.split(dict(zip(axes, combination, strict=True)), description.search)
+        build = settings.build
+        candidate = Candidate(table.name, build.params, settings.search.as_params(), knob, tuple(values), build.pca)
+        yield candidate
+        if knob == RERANK and 0 in listed:
             yield candidate.without_rerank()
 
 
 def proposed(plan: Plan, k: int) -> list[Candidate]:
-    every = (c for table in plan.experiment.index for c in _of_table(table, description_of(plan, table.name), k))
     found: dict[str, Candidate] = {}
-    for candidate in every:
-        found.setdefault(candidate.key, candidate)
+    for table in plan.experiment.index:
+        for candidate in _of_table(table, plan.description_of(table.name), k):
+            earlier = found.get(candidate.key)
+            found[candidate.key] = earlier.joined(candidate) if earlier else candidate
     return list(found.values())
 
 
@@ -102,34 +114,41 @@ def without_pca(candidates: list[Candidate], problem: Problem) -> list[Candidate
     """The builds that PCA could serve, and that no proposal tries with it."""
     if problem.columns < 24 or problem.rows < 1000 or not METRICS[problem.metric].survives_pca:
         return []
-    swept = [(c.index, {n: v for n, v in c.built.items() if n != "pca"}) for c in candidates if "pca" in c.built]
-    return [c for c in candidates if "pca" not in c.built and (c.index, c.built) not in swept]
+    swept = [(candidate.index, candidate.built) for candidate in candidates if candidate.pca]
+    return [candidate for candidate in candidates if (candidate.index, candidate.built) not in swept]
 
 
-def reduced(candidate: Candidate, pca: int, rerank: int, k: int) -> Candidate:
-    built = candidate.built | {"pca": pca}
-    if candidate.knob and candidate.knob != "rerank":
-        return replace(candidate, built=built, searched=candidate.searched | {"rerank": rerank})
-    return replace(candidate.without_rerank(), built=built, knob="rerank", values=(k, 4 * max(rerank, k)))
+def reduced(candidate: Candidate, wrappers: Wrappers, k: int) -> Candidate:
+    if candidate.knob and candidate.knob != RERANK:
+        return replace(candidate, pca=wrappers.pca, searched=candidate.searched | {RERANK: wrappers.rerank})
+    return replace(candidate.without_rerank(), pca=wrappers.pca, knob=RERANK, values=(k, 4 * max(wrappers.rerank, k)))
 
 
 def refitted(plan: Plan, misfit: Candidate, k: int) -> Iterator[Candidate]:
     """What an index proposes for reduced rows, when its proposal for the full ones does not fit them."""
-    description, problem, pca = description_of(plan, misfit.index), plan.problems[0], misfit.built.get("pca")
-    if pca and description.proposals:
-        name, shape = plan.experiment.locate(misfit.index), (problem.rows, pca, searched_metric(problem.metric, pca), k)
-        wrappers = {"pca": pca, "rerank": misfit.searched.get("rerank", 0)}
-        for proposals in describe({name: []}, [shape])[name].proposals:
-            for settings in proposals:
-                table = IndexSpec.model_validate({"name": misfit.index, **settings, **wrappers})
-                yield from (c for c in _of_table(table, description, k) if c.knob and c.knob == misfit.knob)
+    description = plan.description_of(misfit.index)
+    if not misfit.pca or not description.proposals:
+        return
+    problem = plan.problems[0]
+    name = plan.experiment.locate(misfit.index)
+    shape = Shape(problem.rows, misfit.pca, metric_after_pca(problem.metric), k)
+    wrappers = Wrappers(misfit.pca, Wrappers.among(misfit.searched).rerank)
+    for proposals in describe({name: []}, [shape])[name].proposals:
+        for settings in proposals:
+            table = IndexSpec.model_validate({"name": misfit.index} | settings | wrappers.as_params())
+            for candidate in _of_table(table, description, k):
+                if candidate.knob and candidate.knob == misfit.knob:
+                    yield candidate
 
 
 def variations(candidate: Candidate, dimensions: int) -> Iterator[Candidate]:
-    """The same index with one whole-number build parameter a step up or down."""
+    """The same index with one whole-number build parameter, or its PCA, a step up or down."""
     for name, value in candidate.built.items():
         if type(value) is int and value > 1 and name != "seed":
-            step = max(1, value // 4 // 4 * 4)
-            for other in (value - step, value + step) if name == "pca" else (value * 2, value // 2):
-                if name != "pca" or other < dimensions:
-                    yield replace(candidate, built=candidate.built | {name: other})
+            for other in (value * 2, value // 2):
+                yield replace(candidate, built=candidate.built | {name: other})
+    if candidate.pca > 1:
+        step = max(1, candidate.pca // 16 * 4)
+        for other in (candidate.pca - step, candidate.pca + step):
+            if other < dimensions:
+                yield replace(candidate, pca=other)

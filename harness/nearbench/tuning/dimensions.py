@@ -8,12 +8,15 @@ points to the dimension at which their sum is least. A second build shows the po
 import math
 from dataclasses import dataclass, replace
 
+from nearbench.index.settings import RERANK
 from nearbench.tuning.candidates import Candidate
 
 # Dimensions closer than this ratio are about equally fast.
 _SAME = 1.15
 # Pixels measure about 1.5, and text embeddings about 5.
-_LEAST_POWER, _FIRST_POWER, _MOST_POWER = 1.5, 4, 6
+_LEAST_POWER = 1.5
+_FIRST_POWER = 4
+_MOST_POWER = 6
 
 
 @dataclass
@@ -25,24 +28,27 @@ class _Tried:
 
 
 def _with(candidate: Candidate, pca: int) -> Candidate:
-    return replace(candidate, built=candidate.built | {"pca": pca})
+    return replace(candidate, pca=pca)
 
 
 class Dimensions:
     def __init__(self, columns: int, k: int) -> None:
-        self._columns, self._k = columns, k
+        self._columns = columns
+        self._k = k
         self.tried: dict[str | None, list[_Tried]] = {}
 
     @staticmethod
     def series(candidate: Candidate) -> str | None:
         """The same for builds that differ only in `pca`; None where `rerank` says nothing about it."""
-        return _with(candidate, 0).key if "pca" in candidate.built and candidate.knob == "rerank" else None
+        return _with(candidate, 0).key if candidate.pca and candidate.knob == RERANK else None
 
     def following(self, candidate: Candidate, rerank: int, reached: bool, rerank_share: float) -> Candidate | None:
         """The build to try after one that stopped at `rerank`, and spent that share of its time there."""
-        pca, earlier = candidate.built["pca"], self.tried.setdefault(self.series(candidate), [])
+        pca = candidate.pca
+        earlier = self.tried.setdefault(self.series(candidate), [])
         # One that stopped short of the goal needs more rows than it last tried.
-        surplus, power = max(rerank * (1 if reached else 2) - self._k, 0.5), float(_FIRST_POWER)
+        surplus = max(rerank * (1 if reached else 2) - self._k, 0.5)
+        power = float(_FIRST_POWER)
         if reached and earlier and (last := earlier[-1]).reached and last.pca != pca:
             power = min(max(math.log(last.surplus / surplus) / math.log(pca / last.pca), _LEAST_POWER), _MOST_POWER)
         rerank_share = min(max(rerank_share, 0.05), 0.9)
@@ -54,7 +60,7 @@ class Dimensions:
 
     def ruled_out(self, candidate: Candidate) -> str | None:
         for tried in self.tried.get(self.series(candidate), ()):
-            pca = candidate.built["pca"]
+            pca = candidate.pca
             if tried.pca / _SAME <= pca <= tried.pca * _SAME:
                 return f"dropped: it would be about as fast as pca={tried.pca}"
             if tried.better * _SAME < tried.pca < pca or pca < tried.pca < tried.better / _SAME:

@@ -2,26 +2,37 @@
 
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from nearbench.base.errors import InputError
 from nearbench.base.progress import progress
 from nearbench.base.text import parse_bytes, parse_seconds
-from nearbench.data.load import is_file, is_named
 from nearbench.index.protocol import Settings
-from nearbench.results.ranking import Row
-from nearbench.results.scores import COLUMNS
-from nearbench.results.store import Store
-from nearbench.running.experiment import Experiment, IndexSpec, load_experiment
+from nearbench.report.publish import REPORT, RESULTS, Publisher
+from nearbench.results.goal import Goal
+from nearbench.results.manifest import Tuning
+from nearbench.results.outputs import Outputs
+from nearbench.results.ranking import comparable, ranked
+from nearbench.results.result import Measured
+from nearbench.results.scores import score_manifest
+from nearbench.results.store import Store, latest_shown
+from nearbench.results.table import results_table
+from nearbench.running.experiment import Experiment, IndexSpec
 from nearbench.running.journal import Journal
+from nearbench.running.loading import load_experiment
+from nearbench.running.options import OneOrMany, Options
 from nearbench.running.plan import Plan, make_plan
-from nearbench.running.runner import OUTPUTS, publish_results
-from nearbench.tuning.goal import Goal
+from nearbench.running.writing import experiment_toml
+from nearbench.tuning.snippet import winner_code
 from nearbench.tuning.tuner import NOT_REACHED, Tuner, outline
+
+_BEST = "best.toml"
+_Value = TypeVar("_Value")
 
 
 @dataclass
@@ -37,55 +48,29 @@ class Tuned:
     files: list[Path]
 
 
-def _parsed(name: str, parse: Any, value: Any) -> Any:
+def _parsed(name: str, parse: Callable[[Any], _Value], value: Any) -> _Value:
     try:
-        return None if value is None else parse(value)
-    except ValueError as error:
+        return parse(value)
+    except InputError as error:
         raise InputError(f"{name} {error}") from None
 
 
-def _code(plan: Plan, winner: Row) -> str:
-    experiment, problem, spec = plan.experiment, plan.problems[0], plan.experiment.dataset[0]
-
-    def literal(name: str, value: Any) -> str:
-        if name in spec.path_keys():
-            return repr(str(value))
-        return repr(value) if isinstance(value, str | int) or name == "columns" else name
-
-    given = {name: getattr(spec, name) for name in ("queries", "label", "columns", "holdout")} | {
-        "seed": experiment.seed or None
-    }
-    loading = [f"{name}={literal(name, value)}" for name, value in given.items() if value is not None]
-    source = repr(str(spec.source)) if is_file(spec.source) or is_named(spec.source) else "source"
-    settings = [
-        repr(experiment.locate(winner["index"])),
-        *(f"{name}={value!r}" for name, value in winner["params"].items()),
-    ]
-    scaling = problem.scaling != "none"
-    return "\n".join([
-        "import nearbench",
-        *["from nearbench.data.scaling import scaled"] * scaling,
-        f"data = nearbench.load_dataset({', '.join([source, *loading])})",
-        *[f"data.vectors, data.queries = scaled(data.vectors, data.queries, {problem.scaling!r})"] * scaling,
-        f"index = nearbench.create({', '.join(settings)})",
-        f"index.build(data.vectors, {problem.metric!r}, threads={(experiment.threads or [])[0]})",
-        f"ids = index.search(data.queries, k={(experiment.k or [])[0]})",
-    ])  # fmt: skip
-
-
-def _headline(tuner: Tuner, goal: Goal) -> str:
-    if qualified := tuner.qualified():
-        return f"Best by {goal.objective}: {qualified[0]['name']}, with {outline(qualified[0])}."
-    if not tuner.confirmed:
-        return (
-            "Nothing met the limits: no index could be measured "
-            f"({next(iter(tuner.fates.values()), 'stopped too early')})."
-        )
-    # Prefer one that does the job at too high a cost to one that is cheap and does not.
-    closest = min(tuner.confirmed, key=lambda row: (not goal.good_enough(row), sum(goal.misses(row).values())))
-    return (
-        f"Nothing met the limits. The closest is {closest['name']}, with "
-        f"{outline(closest)}; {'; '.join(goal.misses(closest))}."
+def make_goal(
+    objective: str,
+    recall: float | None,
+    accuracy: float | None,
+    max_memory: str | float | None,
+    max_build: str | float | None,
+) -> Goal:
+    if recall is None and accuracy is None:
+        raise InputError("tune needs a target; give --recall or --accuracy, such as --recall 0.95")
+    return Goal(
+        objective=objective,
+        recall=recall,
+        accuracy=accuracy,
+        max_memory=None if max_memory is None else _parsed("max_memory", parse_bytes, max_memory),
+        max_build=None if max_build is None else _parsed("max_build", parse_seconds, max_build),
+        caution=1,
     )
 
 
@@ -93,17 +78,101 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
     experiment.only_dataset("tune")
     plan = make_plan(experiment)
     problem = plan.problems[0]
-    if len(plan.problems) > 1 or len(plan.experiment.k or []) > 1 or len(plan.experiment.threads or []) > 1:
-        raise InputError(f"{experiment.where}tune takes one metric, scaling, k and thread count")
+    if max(len(plan.problems), len(plan.ks), len(plan.threads), len(plan.workloads)) > 1:
+        raise InputError(f"{experiment.where}tune takes one metric, scaling, k, thread count and workload")
     if problem.query_count < 2:
         raise InputError("tune needs at least 2 queries: some to search with, and others to confirm")
-    if goal.accuracy and problem.source.targets.get("targets", pd.Series(dtype=float)).dtype.kind == "f":
+    targets = problem.source.targets
+    if goal.accuracy and not (targets and targets.are_classes):
         raise InputError(
-            "--accuracy needs classes for the rows and the queries of "
-            f"{problem.source.data.name}; name them with --label"
+            f"--accuracy needs classes for the rows and the queries of {problem.name}; name them with --label"
         )
-    plan.points = []
-    return plan
+    return replace(plan, points=[])  # the tuner chooses its own
+
+
+def _headline(tuner: Tuner, goal: Goal) -> str:
+    if qualified := tuner.qualified():
+        headline = f"Best by {goal.objective}: {qualified[0].point.name}, with {outline(qualified[0])}."
+    elif tuner.confirmed:
+        # Prefer one that does the job at too high a cost to one that is cheap and does not.
+        closest = min(
+            tuner.confirmed,
+            key=lambda result: (not goal.good_enough(result), sum(miss.distance for miss in goal.misses(result))),
+        )
+        misses = "; ".join(miss.words for miss in goal.misses(closest))
+        headline = f"Nothing met the limits. The closest is {closest.point.name}, with {outline(closest)}; {misses}."
+    else:
+        cause = next(iter(tuner.fates.values()), "stopped too early")
+        headline = f"Nothing met the limits: no index could be measured ({cause})."
+    if untried := list(tuner.fates.values()).count(NOT_REACHED):
+        headline += f" The budget left {untried} of {len(tuner.fates)} builds untried."
+    return headline
+
+
+def _outdone_by_earlier(store: Store, winner: Measured | None, goal: Goal) -> bool:
+    """Whether the folder's results should stay, in place of those of a search that was interrupted."""
+    earlier = latest_shown(store, store.run_numbers(), ("run", "tune"))
+    if not earlier or not earlier.shown:
+        return False
+    if not winner:
+        return True
+    try:
+        rivals = score_manifest(store, earlier, "").measured
+    except InputError:  # they are damaged
+        return False
+    rivals = next(group for group in comparable([winner, *rivals]) if winner in group)
+    # An earlier winner for another goal may meet this one too, but it would not be the answer to it.
+    return earlier.tuning is not None and earlier.tuning.goal == goal and ranked(rivals, goal)[0] is not winner
+
+
+def _best_toml(plan: Plan, winner: Measured, folder: Path) -> str:
+    axes = {name: [value] for name, value in winner.point.settings.items()}
+    table = IndexSpec.model_validate({"name": winner.point.index} | axes)
+    return experiment_toml(plan.experiment.model_copy(update={"index": [table]}), folder)
+
+
+def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options, goal: Goal, budget: Any) -> Tuned:
+    deadline = time.monotonic() + _parsed("the budget", parse_seconds, budget)
+    experiment = load_experiment(source, options)
+    store = Store(experiment.out_folder(out))
+    Outputs(store).check_writable(RESULTS, REPORT)
+    plan = _plan(experiment, goal)
+    with store.writing():
+        journal = Journal(store, plan, "tune")
+        manifest = journal.manifest
+        manifest.shown = False  # until it has an answer
+        journal.save()
+        tuner = Tuner(plan, journal, goal, deadline)
+        try:
+            tuner.search()
+            manifest.finished = True
+        except KeyboardInterrupt:
+            progress.say("interrupted; this is the best so far")
+        qualified = tuner.qualified()
+        winner = qualified[0] if qualified else None
+        code = winner_code(plan.experiment, winner.point) if winner else ""
+        manifest.tuning = Tuning(_headline(tuner, goal), code, list(tuner.fates.items()), goal)
+        manifest.shown = manifest.finished or not _outdone_by_earlier(store, winner, goal)
+        journal.save()
+        if not manifest.shown:
+            progress.say(f"the earlier results in {store.folder} stay, for these are no better")
+        scored = score_manifest(store, manifest, store.folder.resolve().name)
+        publisher = Publisher(store, manifest)
+        files = []
+        if winner:
+            files.append(publisher.publish(_BEST, _best_toml(plan, winner, publisher.folder)))
+        else:
+            publisher.withdraw(_BEST)
+        files += publisher.publish_results(scored)
+    return Tuned(
+        index=plan.experiment.locate(winner.point.index) if winner else None,
+        params=winner.point.settings if winner else {},
+        headline=manifest.tuning.headline,
+        runners_up=[f"{result.point.name}: {outline(result)}" for result in qualified[1:4]],
+        code=code,
+        results=results_table(scored.results),
+        files=files,
+    )
 
 
 def tune(
@@ -116,48 +185,26 @@ def tune(
     objective: str = "throughput",
     budget: str | float = 60,
     out: str | os.PathLike[str] | None = None,
-    **options: Any,
+    index: OneOrMany[str] | None = None,
+    queries: Any = None,
+    label: Any = None,
+    columns: Sequence[str] | None = None,
+    neighbors: str | os.PathLike[str] | None = None,
+    holdout: int | None = None,
+    task: str | None = None,
+    name: str | None = None,
+    metric: str | None = None,
+    scaling: str | None = None,
+    k: int | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
+    timeout: str | float | None = None,
+    search_time: str | float | None = None,
+    repeat_time: str | float | None = None,
 ) -> Tuned:
     """Search the installed indexes for the best `objective` within the limits; write `best.toml` and a report.
 
-    `max_memory` limits `index_bytes`. `options` are those of `run`. Ctrl-C gives the best so far.
+    `max_memory` limits `index_bytes`. From `index` on, the keywords are those of `run`. Ctrl-C gives the best so far.
     """
-    deadline = time.monotonic() + _parsed("the budget", parse_seconds, budget)
-    goal = Goal(
-        objective,
-        recall,
-        accuracy,
-        _parsed("max_memory", parse_bytes, max_memory),
-        _parsed("max_build", parse_seconds, max_build),
-    )
-    experiment = load_experiment(source, options)
-    store = Store(experiment.out_folder(out))
-    store.check_writable(*OUTPUTS)
-    plan = _plan(experiment, goal)
-    with store.writing():
-        journal = Journal(store, plan)
-        tuner = Tuner(plan, journal, goal, deadline)
-        try:
-            with progress.task(max(deadline - time.monotonic(), 0.001)) as task:
-                tuner.search(task)
-        except KeyboardInterrupt:
-            progress.say("interrupted; this is the best so far")
-        qualified, headline = tuner.qualified(), _headline(tuner, goal)
-        if untried := list(tuner.fates.values()).count(NOT_REACHED):
-            headline += f" The budget left {untried} of {len(tuner.fates)} builds untried."
-        winner, code, files = qualified[0] if qualified else None, "", []
-        store.withdraw("best.toml")
-        if winner:
-            best = plan.experiment.model_copy()
-            best.index = [
-                IndexSpec.model_validate(
-                    {"name": winner["index"]} | {name: [value] for name, value in winner["params"].items()}
-                )
-            ]
-            code, files = _code(plan, winner), [store.publish("best.toml", best.to_toml(store.folder))]
-        journal.header["tuned"] = {"headline": headline, "code": code, "fates": list(tuner.fates.items())}
-        journal.save()
-        finished = publish_results(store)
-    runners_up = [f"{row['name']}: {outline(row)}" for row in qualified[1:4]]
-    index, params = (plan.experiment.locate(winner["index"]), winner["params"]) if winner else (None, {})
-    return Tuned(index, params, headline, runners_up, code, finished.scored.table[COLUMNS], files + finished.files)
+    options = replace(Options.among(locals()), max_memory=None)  # the key of that name limits the worker
+    return run_tuner(source, out, options, make_goal(objective, recall, accuracy, max_memory, max_build), budget)

@@ -8,27 +8,31 @@ while the build is still in memory.
 
 import math
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
 from nearbench.base.progress import Task, progress
 from nearbench.base.text import share, size
-from nearbench.results.ranking import Row, speed
+from nearbench.index.settings import RERANK, Wrappers
+from nearbench.report.advice import speed_text
+from nearbench.results.goal import Goal
+from nearbench.results.ranking import ranked
+from nearbench.results.result import Measured
+from nearbench.running.inputs import Inputs
 from nearbench.running.journal import Journal
 from nearbench.running.plan import Plan
 from nearbench.tuning.agenda import Agenda
-from nearbench.tuning.builds import Build, Ground, sample_of
-from nearbench.tuning.candidates import Candidate, description_of, proposed, reduced, refitted, variations, without_pca
+from nearbench.tuning.builds import Ground, KeptBuild, sample_of
+from nearbench.tuning.candidates import Candidate, proposed, reduced, refitted, variations, without_pca
 from nearbench.tuning.dimensions import Dimensions
-from nearbench.tuning.goal import Goal
 from nearbench.tuning.prospects import Prospect, behind_pca, from_sample, from_similar
 from nearbench.tuning.trial import CLEARLY, Abandoned, Declined, Found, Trial
-from nearbench.workloads.truth import compute_truth
 
 NOT_REACHED = "not reached within the budget"
 _FEWEST_ROWS_TO_SAMPLE = 20_000
-_SAMPLE_QUERIES, _SEARCH_QUERIES = 400, 1000
+_SAMPLE_QUERIES = 400
+_SEARCH_QUERIES = 1000
 # Starting a worker and confirming one point take about this long.
 _LEAST_TRIAL_S = 1.0
 # The most that a run without any answer goes over its budget: two builds get half of this each.
@@ -37,95 +41,122 @@ _GRACE_S = 10
 _RUNNERS_UP = 2
 
 
-def outline(row: Row) -> str:
-    accuracy = f", accuracy {share(row['accuracy'])}" if "accuracy" in row else ""
-    return (
-        f"recall {share(row['recall'])} (at least {share(row['recall_low'])}){accuracy}, {speed(row, 'throughput')}, "
-        f"{speed(row, 'latency')} a query, {size(row['index_bytes'])}, built in {row['build_s']:.2f} s"
-    )
+def outline(result: Measured) -> str:
+    answers = result.answers
+    parts = [f"recall {share(answers.recall.value)} (at least {share(answers.recall.low)})"]
+    if not math.isnan(answers.accuracy.value):
+        parts.append(f"accuracy {share(answers.accuracy.value)}")
+    parts += [speed_text(result, "throughput"), f"{speed_text(result, 'latency')} a query"]
+    parts += [size(result.build.index_bytes), f"built in {result.build.build_s:.2f} s"]
+    return ", ".join(parts)
 
 
 class Tuner:
     def __init__(self, plan: Plan, journal: Journal, goal: Goal, deadline: float) -> None:
-        self._plan, self._journal, self._goal, self._deadline = plan, journal, goal, deadline
-        self._problem, self._k = plan.problems[0], (plan.experiment.k or [])[0]
-        self._truth = journal.truth(self._problem)
+        self._plan = plan
+        self._journal = journal
+        self._goal = goal
+        self._deadline = deadline
+        self._problem = plan.problems[0]
+        self._k = plan.ks[0]
         # Most queries confirm: the narrower that interval, the less recall is bought only to be sure.
-        self._split = min(_SEARCH_QUERIES, -(-self._problem.query_count // 4))
+        self._searching = range(min(_SEARCH_QUERIES, math.ceil(self._problem.query_count / 4)))
+        self._confirming = range(len(self._searching), self._problem.query_count)
         self._proposed = proposed(plan, self._k)
-        self._agenda, self._files = Agenda(goal), ExitStack()
+        self._agenda = Agenda(goal)
+        self._files = ExitStack()
         self._dimensions = Dimensions(self._problem.columns, self._k)
-        self.confirmed: list[Row] = []
+        self._quick_costs: dict[Measured, float] = {}
+        self.confirmed: list[Measured] = []
         self.fates: dict[str, str] = {}
 
-    def qualified(self) -> list[Row]:
-        return sorted((row for row in self.confirmed if not self._goal.misses(row)), key=self._goal.cost)
+    def qualified(self) -> list[Measured]:
+        return ranked(self.confirmed, self._goal)
+
+    def _cost(self, result: Measured) -> float:
+        return self._goal.cost(result).value
 
     def _bar(self) -> float:
-        return min(map(self._goal.cost, self.qualified()), default=math.inf)
+        """The cost of the best so far."""
+        qualified = self.qualified()
+        return self._cost(qualified[0]) if qualified else math.inf
 
     def _quick_bar(self) -> float:
-        """The bar for a quick look. Small batches cost more for each query, so it allows what they cost the best."""
-        return next((max(self._goal.cost(row), row["quick_cost"]) for row in self.qualified()), math.inf)
+        """A quick look's small batch costs more for each query, so it is held against the best's own quick look."""
+        qualified = self.qualified()
+        return max(self._bar(), self._quick_costs.get(qualified[0], 0)) if qualified else math.inf
 
     def _left(self) -> float:
         return self._deadline - time.monotonic()
 
     @cached_property
     def _full(self) -> Ground:
-        return Ground(self._problem, self._truth, self._files.enter_context(self._problem.data_file()))
+        inputs = self._plan.inputs[0]
+        truth = self._journal.truth(self._problem, self._plan.workloads[0])
+        return Ground(inputs, truth, self._files.enter_context(inputs.file()))
 
     @cached_property
     def _sample(self) -> Ground:
-        sample = sample_of(self._problem, self._k, min(_SAMPLE_QUERIES, self._split))
-        return Ground(sample, compute_truth(sample, self._k), self._files.enter_context(sample.data_file()))
+        sample = sample_of(self._problem, self._k, min(_SAMPLE_QUERIES, len(self._searching)))
+        inputs = Inputs(sample, self._plan.workloads)
+        truth = self._plan.workloads[0].truth(sample, self._k)
+        return Ground(inputs, truth, self._files.enter_context(inputs.file()))
 
-    def _build(self, candidate: Candidate, ground: Ground, seconds: float) -> closing[Build]:
-        return closing(Build(self._plan, candidate, ground, seconds, self._deadline if self.confirmed else math.inf))
+    def _build(self, candidate: Candidate, ground: Ground, seconds: float) -> KeptBuild:
+        """Only the first answer is worth running over the budget for."""
+        return KeptBuild(self._plan, candidate, ground, seconds, self._deadline if self.confirmed else math.inf)
 
-    def _confirm(self, candidate: Candidate, build: Build, found: Found | None) -> Row:
+    def _confirm(self, candidate: Candidate, build: KeptBuild, found: Found | None) -> Measured:
         """Recall rises with the knob, so turning it up to the first rung that passes keeps the interval's meaning."""
-        goal, span = self._goal, (self._split, self._problem.query_count)
-        enough = len(self.qualified()) > _RUNNERS_UP
-        bar, quick_bar = (self._bar(), self._quick_bar()) if enough else (math.inf, math.inf)
+        has_runners_up = len(self.qualified()) > _RUNNERS_UP
+        bar = self._bar() if has_runners_up else math.inf
+        quick_bar = self._quick_bar() if has_runners_up else math.inf
         if found and candidate.knob and self._promising(found, quick_bar):
-            found = Trial(candidate, partial(build.look, span=span), goal, 1).turned_up(found.params, bar)
+            trial = Trial(candidate, partial(build.look, queries=self._confirming), self._goal)
+            found = trial.turned_up(found.params, bar)
         if found and self.qualified() and not self._promising(found, quick_bar):
-            raise Abandoned(f"dropped after a quick look: {outline(found.row)}")
-        return build.record(found.params if found else candidate.searched, span, self._journal)
+            raise Abandoned(f"dropped after a quick look: {outline(found.result)}")
+        return build.record(found.params if found else candidate.searched, self._confirming, self._journal)
 
     def _promising(self, found: Found, bar: float) -> bool:
-        too_big = self.qualified() and self._goal.excess(found.row["index_bytes"], found.row["build_s"])
-        return found.good and not too_big and self._goal.cost(found.row) <= CLEARLY * bar
+        too_big = self.qualified() and self._goal.excess(found.result.build.index_bytes, found.result.build.build_s)
+        return found.good and not too_big and self._cost(found.result) <= CLEARLY * bar
 
     def _try_in_full(self, prospect: Prospect) -> None:
-        candidate, goal, bar, found = prospect.candidate, self._goal, self._bar(), None
-        with self._build(candidate, self._full, max(self._left(), 0.1 if self.confirmed else _GRACE_S / 2)) as build:
+        candidate = prospect.candidate
+        goal = self._goal
+        bar = self._bar()
+        found = None
+        with self._build(candidate, self._full, max(self._left(), _GRACE_S / 2)) as build:
             if candidate.knob or bar < math.inf:
                 # It aims a little low, because confirming can turn the knob up but never down.
-                doubt = 0.5 * math.sqrt(self._split / (self._problem.query_count - self._split))
-                trial = Trial(candidate, partial(build.look, span=(0, self._split)), goal, doubt)
-                found, candidate = trial.cheapest(prospect.start, self._quick_bar(), polish=True), trial.candidate
-                self._agenda.learn(prospect, goal.cost(found.row) if found.good else max(goal.cost(found.row), bar))
+                aim = replace(goal, caution=0.5 * math.sqrt(len(self._searching) / len(self._confirming)))
+                trial = Trial(candidate, partial(build.look, queries=self._searching), aim)
+                found = trial.cheapest(prospect.start, self._quick_bar(), polish=True)
+                candidate = trial.candidate
+                cost = self._cost(found.result)
+                self._agenda.learn(prospect, cost if found.good else max(cost, bar))
                 if Dimensions.series(candidate) and not goal.counts_memory:
                     self._follow_dimension(trial, found)
-            row = self._confirm(candidate, build, found)
-        row["quick_cost"] = goal.cost(found.row) if found else 0
-        self.confirmed.append(row)
-        self.fates[candidate.name] = "; ".join([outline(row), *goal.misses(row)])
-        if not goal.misses(row) and goal.cost(row) < 0.95 * bar:
+            result = self._confirm(candidate, build, found)
+        if found:
+            self._quick_costs[result] = self._cost(found.result)
+        self.confirmed.append(result)
+        self.fates[candidate.name] = "; ".join([outline(result), *(miss.words for miss in goal.misses(result))])
+        if goal.allows(result) and self._cost(result) < 0.95 * bar:
             # Re-ranking only k rows finds no new ones.
-            idle = [candidate.without_rerank()] if row["params"].get("rerank", math.inf) <= self._k else []
+            idle = [candidate.without_rerank()] if 0 < result.point.wrappers.rerank <= self._k else []
             for variation in (*idle, *variations(candidate, self._problem.columns)):
-                self._agenda.add(from_similar(variation, row, found.params if found else {}, goal))
+                self._agenda.add(from_similar(variation, result, found.params if found else {}, goal))
 
     def _follow_dimension(self, trial: Trial, found: Found) -> None:
-        candidate, rerank_share = trial.candidate, trial.share_of("rerank", found)
-        if following := self._dimensions.following(candidate, found.params["rerank"], found.good, rerank_share):
+        candidate = trial.candidate
+        rerank_share = trial.share_of(RERANK, found)
+        if following := self._dimensions.following(candidate, found.params[RERANK], found.good, rerank_share):
             self._agenda.add(Prospect(following, 0))
             # Mostly re-ranking, it is far from its best: not worth confirming while there is time for the next.
-            if rerank_share > 0.5 and found.params["rerank"] > 2 * self._k and self._has_time(5) and self.qualified():
-                raise Abandoned(f"dropped for pca={following.built['pca']} after a quick look: {outline(found.row)}")
+            if rerank_share > 0.5 and found.params[RERANK] > 2 * self._k and self._has_time(5) and self.qualified():
+                raise Abandoned(f"dropped for pca={following.pca} after a quick look: {outline(found.result)}")
 
     def _hopeless(self, prospect: Prospect) -> str | None:
         """While nothing qualifies, every build is worth a try."""
@@ -138,7 +169,8 @@ class Tuner:
         return self._left() > trials * _LEAST_TRIAL_S
 
     def _drain(self, task: Task, share_of_budget: float, urgent_only: bool = False) -> None:
-        stop, agenda = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S, self._agenda
+        stop = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S
+        agenda = self._agenda
         while any(not (urgent_only and prospect.guess) for prospect in agenda.waiting):
             # The first answer is worth running over for.
             if time.monotonic() > stop and self.fates and (self.confirmed or self._left() < -_GRACE_S / 2):
@@ -166,28 +198,31 @@ class Tuner:
                 self._agenda.add(replace(prospect, candidate=candidate))
 
     def _on_sample(self, candidate: Candidate) -> Prospect:
-        sample = self._sample.problem
+        sample = self._sample.inputs.problem
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
-        goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None)
+        goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None, caution=0)
         with self._build(candidate, self._sample, max(2, self._left() / 8)) as build:
-            trial = Trial(candidate, partial(build.look, span=(0, sample.query_count)), goal, 0)
+            trial = Trial(candidate, partial(build.look, queries=range(sample.query_count)), goal)
             found = trial.cheapest({}, self._quick_bar(), polish=False)
         return from_sample(trial.candidate, found, self._problem.rows / sample.rows, goal)
 
     def _add_behind_pca(self, plain: Prospect) -> None:
         """The same index behind PCA. It reads fewer rows than a scan, so it can afford more dimensions."""
-        goal, columns = self._goal, self._problem.columns
-        pca, rerank, gain = columns // 3, 4 * self._k, 1.0 if self._dimensions.tried else 3.0
-        if good := [row for row in self.confirmed if "pca" in row["params"] and goal.good_enough(row)]:
+        goal = self._goal
+        columns = self._problem.columns
+        wrappers = Wrappers(pca=columns // 3, rerank=4 * self._k)
+        gain = 1.0 if self._dimensions.tried else 3.0
+        if good := [result for result in self.confirmed if result.point.wrappers.pca and goal.good_enough(result)]:
             best = min(good, key=goal.cost)
-            pca, rerank = best["params"]["pca"], max(2 * self._k, best["params"].get("rerank", 0))
-            pca = max(pca, min(2 * pca, columns // 2) // 16 * 16)
-            bare = [row for row in self.confirmed if row["index"] == best["index"] and "pca" not in row["params"]]
-            gain = goal.cost(bare[0]) / goal.cost(best) if bare else 3
-        candidate = reduced(plain.candidate, pca, rerank, self._k)
-        original_bytes = self._problem.rows * columns * min(4, self._problem.arrays[0].itemsize)
+            its = best.point.wrappers
+            wrappers = Wrappers(max(its.pca, min(2 * its.pca, columns // 2) // 16 * 16), max(2 * self._k, its.rerank))
+            same_index = [result for result in self.confirmed if result.point.index == best.point.index]
+            bare = [result for result in same_index if not result.point.wrappers.pca]
+            gain = self._cost(bare[0]) / self._cost(best) if bare else 3
+        candidate = reduced(plain.candidate, wrappers, self._k)
+        original_bytes = self._problem.rows * columns * min(4, self._problem.vectors.itemsize)
         for each in self._and_lean([candidate]):
-            self._agenda.add(behind_pca(each, plain, pca / columns, gain, original_bytes))
+            self._agenda.add(behind_pca(each, plain, wrappers.pca / columns, gain, original_bytes))
 
     def _and_lean(self, candidates: list[Candidate]) -> list[Candidate]:
         """Re-ranking keeps the original vectors, so where memory counts, each build is also tried without it."""
@@ -213,18 +248,18 @@ class Tuner:
                 self._add_behind_pca(prospect)
         return []
 
-    def search(self, task: Task) -> None:
+    def search(self) -> None:
         candidates = self._and_lean(self._proposed)
         reducible = without_pca(candidates, self._problem)
         # Exact indexes always qualify, so they set the bar that the sample is judged by.
-        first = [c for c in candidates if description_of(self._plan, c.index).exact] or candidates[:1]
-        first = [c for c in first if not ("pca" in c.built and self._goal.counts_memory)]
+        first = [c for c in candidates if self._plan.description_of(c.index).traits.exact] or candidates[:1]
+        first = [c for c in first if not (c.pca and self._goal.counts_memory)]
         others = [candidate for candidate in candidates if candidate not in first]
         # An index with nothing to turn is mostly one more exact search, and seldom wins.
-        later = [candidate for candidate in others if not candidate.knob and "pca" not in candidate.built]
-        with self._files:
+        later = [candidate for candidate in others if not candidate.knob and not candidate.pca]
+        with self._files, progress.task(max(self._left(), 0.001)) as task:
             begun = set[str | None]()
-            for candidate in sorted(first, key=lambda candidate: "pca" in candidate.built):
+            for candidate in sorted(first, key=lambda candidate: candidate.pca > 0):
                 # One dimension is enough to start from: it points to the next.
                 series = Dimensions.series(candidate)
                 self._agenda.add(Prospect(candidate, math.inf if series and series in begun else 0))

@@ -1,188 +1,124 @@
-"""The fresh process that imports one adapter, and answers its parent's requests one at a time."""
+"""The requests that a worker answers, on the one adapter that it imports."""
 
-import faulthandler
-import inspect
 import mmap
-import os
-import sys
 import traceback
 import weakref
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, suppress
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Vectors, read_only, spaced_sample
+from nearbench.base.arrays import Array, read_only, spaced_sample
 from nearbench.base.errors import Unsupported
-from nearbench.base.record import Record
+from nearbench.base.record import encode
 from nearbench.index.facade import CheckedIndex
 from nearbench.index.protocol import Settings
-from nearbench.index.registry import UnknownIndex, load_adapter, signature_of
-from nearbench.running.machine import CpuMeter, loaded_code
+from nearbench.index.registry import find_signature
+from nearbench.index.signature import Traits
+from nearbench.worker.describe import Description, Shape, describe_adapter
+from nearbench.worker.inventory import Inventory, take_inventory
+from nearbench.worker.job import VECTORS, Build, Job, Phase, Rig, Step, Trouble
 from nearbench.worker.memory import start_meter
-from nearbench.worker.timing import Stopwatch
 
 _WARM_UP_ROWS = 300
 
 
 class Bench:
-    """Each public method is a request."""
+    def __init__(self, cores: list[int] | None) -> None:
+        self._cores = cores
+        self._open = ExitStack()  # every index that must be closed
+        self._throwaway: Rig | None = None
 
-    index: CheckedIndex | None = None
-
-    def describe(self, name: str, values: list[Settings], shapes: list[list[Any]]) -> Record:
-        """Signatures and proposals, and the first mistake among the parameter `values`."""
+    def answer(self, request: str, arguments: tuple[Any, ...]) -> bytes:
+        """Call the method named `request`. The reply is a pair: the trouble if any, and the result."""
         try:
-            adapter = load_adapter(name)
-        except UnknownIndex as error:
-            return Record({"unknown": str(error)})
-        signature, mistakes = signature_of(adapter, name), {}
-        for position, params in enumerate(values):
-            try:
-                signature.check(params)
-            except ValueError as error:
-                mistakes[position] = str(error)
-        propose: Any = getattr(adapter, "propose", lambda *_: [{}])
-        return Record(
-            {
-                "summary": (inspect.getdoc(adapter) or "").partition("\n")[0],
-                "build": {name: repr(parameter.default) for name, parameter in signature.build.items()},
-                "search": {name: repr(parameter.default) for name, parameter in signature.search.items()},
-                "metrics": signature.metrics,
-                "exact": getattr(adapter, "exact", False) is True,
-                "server": hasattr(adapter, "memory_bytes"),
-                "code": loaded_code(adapter.__module__),
-                "mistakes": list(mistakes.items()),
-                "proposals": [propose(*shape) if shape[2] in signature.metrics else [] for shape in shapes],
-            }
-        )
+            return encode((None, getattr(self, request)(*arguments)))
+        except Unsupported as error:
+            return encode((Trouble("unsupported", str(error)), None))
+        except Exception as error:
+            traceback.print_exc()
+            message = f"{type(error).__name__}: {error}"
+            return encode((Trouble("out_of_memory" if isinstance(error, MemoryError) else "failed", message), None))
 
-    def check(self, name: str, promise: str, params: Settings) -> Record:
+    def describe(self, name: str, values: list[Settings], shapes: list[Shape]) -> Description:
+        return describe_adapter(name, values, shapes)
+
+    def check(self, name: str, promise: str, params: Settings) -> None:
         from nearbench.index.conformance import check
 
         check(name, promise, **params)
-        return Record({})
 
-    def load(self, job: dict[str, Any], descriptor: int) -> Record:
-        self.job, self.cores = job, None
-        if hasattr(os, "sched_setaffinity"):
-            # Binds even a library that ignores every request for fewer threads.
-            self.cores = sorted(os.sched_getaffinity(0))
-            for thread in map(int, os.listdir("/proc/self/task")):  # noqa: PTH208
-                os.sched_setaffinity(thread, self.cores[-job["threads"] :])
-        self.mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-        self.queries = self._matrix(job["query_count"], offset=4 * job["rows"] * job["columns"])
-        np.frombuffer(self.mapping, np.uint8)[:: mmap.PAGESIZE].max()  # page faults are not the index's
-        load_adapter(job["index"])
-        return Record({})
+    def load(self, job: Job, descriptor: int) -> Traits:
+        self._job = job
+        self._mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        np.frombuffer(self._mapping, np.uint8)[:: mmap.PAGESIZE].max()  # page faults are not the index's
+        self._signature = find_signature(job.index)
+        return self._signature.traits
 
-    def _matrix(self, rows: int, offset: int = 0) -> Vectors:
-        return np.ndarray((rows, self.job["columns"]), np.float32, self.mapping, offset)
+    def _input(self, name: str) -> Array:
+        place = self._job.inputs[name]
+        return np.ndarray(place.shape, place.dtype, self._mapping, place.offset)
 
-    def warm_up(self, k: int, params: Settings) -> Record:
-        """A throwaway build and search on a sample, so that imports and compilation stay out of the figures."""
-        job = self.job
-        rows = max(_WARM_UP_ROWS, job["params"].get("pca") or 0)
-        sample = read_only(spaced_sample(self._matrix(job["rows"]), rows))
+    def _new_index(self) -> CheckedIndex:
+        return self._open.enter_context(CheckedIndex(self._signature, self._job.settings))
+
+    def _rig(self, index: CheckedIndex, rows: int) -> Rig:
+        return Rig(index, rows, {name: self._input(name) for name in self._job.inputs}, self._cores)
+
+    def warm_up_build(self) -> None:
+        """A throwaway build on a sample, so that imports and compilation stay out of the figures."""
+        job = self._job
+        sample = read_only(spaced_sample(self._input(VECTORS), max(_WARM_UP_ROWS, job.settings.pca)))
         # An index may well refuse so few rows. If it is broken, the real build will show that.
-        with suppress(Exception), CheckedIndex(job["index"], job["params"]) as throwaway:
-            throwaway.build_prepared(sample, job["metric"], job["threads"])
-            for count in (1, 4):
-                throwaway.searcher(**params)(self.queries[:count], min(k, len(sample)))
-        return Record({})
+        with suppress(Exception):
+            index = self._new_index()
+            index.build_prepared(sample, job.metric, job.threads)
+            self._throwaway = self._rig(index, len(sample))
 
-    def build(self) -> Record:
-        job = self.job
-        vectors = self._matrix(job["rows"])
-        lent, input_bytes = weakref.ref(vectors), vectors.nbytes
+    def warm_up_step(self, step: Step) -> None:
+        with suppress(Exception):
+            if self._throwaway:
+                step.warm_up(self._throwaway)
+        self._throwaway = None
+        with suppress(Exception):
+            self.close()
+
+    def build(self) -> Build:
+        job = self._job
+        traits = self._signature.traits
+        vectors = self._input(VECTORS)
+        rows = len(vectors)
+        input_bytes = vectors.nbytes
+        lent = weakref.ref(vectors)
         meter = start_meter()
-        self.index = index = CheckedIndex(job["index"], job["params"])
+        index = self._new_index()
         began = perf_counter()
-        index.build_prepared(vectors, job["metric"], job["threads"])
+        index.build_prepared(vectors, job.metric, job.threads)
         build_s = perf_counter() - began
         del vectors
-        kept, peak, resident = meter.stop()
+        memory = meter.stop()
         # Every view of the input keeps it alive, so this sees any index that still reads it.
         borrowed = input_bytes if lent() is not None else 0
-        kept, method = max(kept + borrowed, borrowed, mmap.PAGESIZE), meter.method
-        if hasattr(index.adapter, "memory_bytes"):
-            wrapped = job["params"].get("pca") or job["params"].get("rerank")
-            kept, method = int(index.adapter.memory_bytes()) + (kept if wrapped else 0), "server"
-        return Record(
-            {
-                "build_s": build_s,
-                "index_bytes": kept,
-                "peak_bytes": max(peak + borrowed, kept),
-                "memory_method": method,
-                "resident_bytes": resident,
-                "exact": getattr(index.adapter, "exact", False) is True and not job["params"].get("pca"),
-            }
+        kept = max(memory.kept_bytes + borrowed, borrowed, mmap.PAGESIZE)
+        if traits.served:
+            kept = int(index.adapter.memory_bytes()) + (kept if job.settings.is_wrapped else 0)
+        self._built = self._rig(index, rows)
+        return Build(
+            build_s=build_s,
+            index_bytes=kept,
+            peak_bytes=max(memory.peak_bytes + borrowed, kept),
+            memory_method="server" if traits.served else meter.method,
+            exact=traits.exact and not job.settings.pca,
+            resident_bytes=memory.resident_bytes,
+            borrowed_bytes=min(borrowed, kept),
         )
 
-    def search(self, k: int, params: Settings, span: list[int] | None, quick: bool) -> Record:
-        """Time one point on the queries in `span`. A quick look sends one batch and repeats nothing."""
-        assert self.index
-        job, repeat_time = self.job, 0 if quick else self.job["repeat_time"]
-        queries = self.queries[span[0] : span[1]] if span else self.queries
-        stopwatch, cpu = (
-            Stopwatch(self.index.searcher(**params), queries, k, job["rows"]),
-            CpuMeter(self.cores),
-        )
-        single_s, single_ids = stopwatch.singles(repeat_time, job["search_time"])
-        first_s, ids = stopwatch.largest_batch(float(single_s.mean()), job["search_time"])
-        batch_s, probe_s = (
-            (np.array([first_s]), np.empty(0)) if quick else stopwatch.repeats(len(ids), first_s, repeat_time)
-        )
-        # A server's work is the index's own, though another process does it.
-        busy = cpu.others_were_busy() and not hasattr(self.index.adapter, "memory_bytes")
-        narrow = np.int32 if job["rows"] < 2**31 else np.int64
-        return Record(
-            {"cpu_per_wall": stopwatch.cpu_s / stopwatch.wall_s, "busy": busy},
-            {
-                "ids": ids.astype(narrow),
-                "single_ids": single_ids.astype(narrow),
-                "batch_s": batch_s,
-                "probe_s": probe_s,
-                "single_s": single_s,
-            },
-        )
+    def measure(self, step: Step) -> list[Phase]:
+        return step.run(self._built)
 
-    def inventory(self) -> Record:
-        from threadpoolctl import threadpool_info
+    def inventory(self) -> Inventory:
+        return take_inventory("", self._signature.traits.variables)
 
-        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
-        blas = {f"{pool['internal_api']} {pool['version']} {pool.get('architecture', '')}".strip() for pool in pools}
-        return Record({"blas": "; ".join(sorted(blas)), "code": loaded_code()})
-
-    def close(self) -> Record:
-        if self.index:
-            self.index.close()
-        return Record({})
-
-
-def _failure(error: Exception) -> Record:
-    if isinstance(error, Unsupported):
-        return Record({"status": "unsupported", "error": str(error)})
-    traceback.print_exc()
-    status = "out_of_memory" if isinstance(error, MemoryError) else "failed"
-    return Record({"status": status, "error": f"{type(error).__name__}: {error}"})
-
-
-def main() -> None:
-    faulthandler.enable()
-    bench, parent = Bench(), Connection(int(sys.argv[1]))
-    os.set_inheritable(parent.fileno(), False)
-    with suppress(EOFError):
-        while True:
-            request = Record.from_bytes(parent.recv_bytes()).facts
-            try:
-                reply = getattr(bench, request.pop("method"))(**request).to_bytes()
-            except Exception as error:
-                reply = _failure(error).to_bytes()
-            parent.send_bytes(reply)
-
-
-if __name__ == "__main__":
-    main()
+    def close(self) -> None:
+        self._open.close()

@@ -8,11 +8,19 @@ import ctypes
 import gc
 import re
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 _PROC = Path("/proc/self")
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    kept_bytes: int
+    peak_bytes: int  # above the start
+    resident_bytes: int  # the whole process at its peak
 
 
 def _status(field: str) -> int:
@@ -42,10 +50,9 @@ class LinuxMeter:
         self._trim(0)
         return _status("RssAnon") + _mapped_data()
 
-    def stop(self) -> tuple[int, int, int]:
-        """Bytes kept, the peak above the start, and the process's whole peak."""
+    def stop(self) -> MemoryUse:
         highest = _status("VmHWM")
-        return self._settled() - self._held, highest - self._resident, highest
+        return MemoryUse(self._settled() - self._held, highest - self._resident, highest)
 
 
 class SampledMeter:
@@ -53,7 +60,8 @@ class SampledMeter:
 
     def __init__(self) -> None:
         gc.collect()
-        self._process, self._done = psutil.Process(), threading.Event()
+        self._process = psutil.Process()
+        self._done = threading.Event()
         self._resident = self._highest = self._process.memory_info().rss
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -61,10 +69,11 @@ class SampledMeter:
         while not self._done.wait(0.002):
             self._highest = max(self._highest, self._process.memory_info().rss)
 
-    def stop(self) -> tuple[int, int, int]:
+    def stop(self) -> MemoryUse:
         self._done.set()
         gc.collect()
-        return self._process.memory_info().rss - self._resident, self._highest - self._resident, self._highest
+        kept = self._process.memory_info().rss - self._resident
+        return MemoryUse(kept, self._highest - self._resident, self._highest)
 
 
 def start_meter() -> LinuxMeter | SampledMeter:

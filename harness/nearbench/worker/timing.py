@@ -1,6 +1,7 @@
 """The clocks around `search`. Only the call is timed; checks and copies come after it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter, process_time
 from typing import Any
 
@@ -14,23 +15,40 @@ _FEWEST_SINGLES = 20
 _PROBES = 8
 _PLENTY_OF_REPEATS = 100
 # Half-widths of the throughput interval: one that more repeats would not improve, and one worth extra time.
-_NARROW, _WIDE = 0.015, 0.1
+_NARROW = 0.015
+_WIDE = 0.1
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long to time a point, and on which queries."""
+
+    search_time: float
+    repeat_time: float  # 0 for a quick look, which sends one batch and repeats nothing
+    first_query: int = 0
+    last_query: int | None = None
 
 
 class Stopwatch:
     def __init__(self, search: Callable[[Vectors, int], Any], queries: Vectors, k: int, rows: int) -> None:
-        self._search, self._queries, self._k, self._rows = search, queries, k, rows
+        self._search = search
+        self._queries = queries
+        self._k = k
+        self._rows = rows
         self.cpu_s = self.wall_s = 0.0
 
     def _call(self, start: int, stop: int) -> tuple[float, Array]:
-        search, queries, k = self._search, self._queries[start:stop], self._k
+        search = self._search
+        queries = self._queries[start:stop]
+        k = self._k
         began = perf_counter()
         answer = search(queries, k)
         seconds = perf_counter() - began
         return seconds, check_ids(answer, stop - start, k, self._rows).copy()
 
     def _batch(self, size: int) -> tuple[float, Array]:
-        cpu, wall = process_time(), perf_counter()
+        cpu = process_time()
+        wall = perf_counter()
         result = self._call(0, size)
         self.cpu_s += process_time() - cpu
         self.wall_s += perf_counter() - wall
@@ -38,7 +56,9 @@ class Stopwatch:
 
     def singles(self, repeat_time: float, search_time: float) -> tuple[Array, Array]:
         """Seconds for each query sent alone, and the answers. A short list of queries is gone through again."""
-        count, seconds, answers = len(self._queries), list[float](), []
+        count = len(self._queries)
+        seconds: list[float] = []
+        answers = []
         self._call(count - 1, count)  # the first call after a change of settings may prepare something
         began = perf_counter()
         while len(seconds) < _MOST_SINGLES:
@@ -52,22 +72,31 @@ class Stopwatch:
 
     def largest_batch(self, single_s: float, search_time: float) -> tuple[float, Array]:
         """All the queries in one batch, or as many of the first ones as `search_time` allows."""
-        count, size, each, left = len(self._queries), 1, single_s, search_time
+        count = len(self._queries)
+        size = 1
+        each = single_s
+        left = search_time
         result: tuple[float, Array] | None = None
         while size < count or result is None:
             # Batches can be far quicker than single queries suggest, so grow until the rate is known.
             affordable = int(left / each)
-            grown = count if affordable >= count else affordable if affordable <= 16 * size else 4 * size
+            grown = min(count, affordable)
+            if 16 * size < affordable < count:
+                grown = 4 * size
             if result and grown < 1.5 * size and grown < count:
                 break
             size = max(1, grown)
             result = self._batch(size)
-            each, left = result[0] / size, left - result[0]
+            each = result[0] / size
+            left = left - result[0]
         return result
 
     def repeats(self, size: int, first_s: float, repeat_time: float) -> tuple[Array, Array]:
         """Seconds for each repeat of the batch, the first included, and for shorter probes of the noise."""
-        seconds, probes = [first_s], list[float]()
+        seconds = [first_s]
+        probes: list[float] = []
+        if not repeat_time:
+            return np.array(seconds), np.array(probes)
         if first_s > repeat_time / 3:
             part = max(1, int(size * repeat_time / (2 * _PROBES * first_s)))
             while len(probes) < _PROBES and (len(probes) < 2 or sum(probes) < 2 * repeat_time):
@@ -75,7 +104,8 @@ class Stopwatch:
         began = perf_counter() - first_s
         while True:
             median, low, high = time_interval(np.array(seconds), np.array(probes))
-            width, spent = (high - low) / (2 * median), perf_counter() - began
+            width = (high - low) / (2 * median)
+            spent = perf_counter() - began
             if (width <= _NARROW or len(seconds) >= _PLENTY_OF_REPEATS) and spent > repeat_time / 4:
                 break
             if spent + median > repeat_time * (1 if width <= _WIDE else 4) and len(seconds) + len(probes) > 2:

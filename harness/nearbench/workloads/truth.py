@@ -1,36 +1,43 @@
-"""The exact neighbours of a problem, the true distances of an index's answers, and `nearbench truth`."""
+"""The exact neighbours of a problem, and the true distances of an index's answers."""
 
-import os
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from nearbench.base.arrays import Array, check_k
-from nearbench.base.atomic import replacing
-from nearbench.base.errors import Failure, InputError
+from nearbench.base.arrays import Array
+from nearbench.base.errors import Failure
 from nearbench.base.metrics import METRICS, plain_distances
-from nearbench.base.progress import progress
-from nearbench.base.record import Record
 from nearbench.base.threads import available_cores, split_evenly
-from nearbench.data.problem import Problem
+from nearbench.data.problem import Problem, Targets
 
 TIE_TOLERANCE = 1e-5
 _SPOT_CHECKS = 3
+
+
+@dataclass(frozen=True)
+class Truth:
+    """With an outcome, all that its scores need. Queries are in the problem's order."""
+
+    metric: str
+    ids: Array
+    distances: Array
+    targets: Targets | None
+    own: dict[str, Array] = field(default_factory=dict)  # any further values of a workload
 
 
 def as_near_as(distances: Array, kth: Array, metric: str) -> Array:
     return distances <= kth + TIE_TOLERANCE * np.abs(kth) + METRICS[metric].rounding
 
 
-def checked_neighbors(vectors: Array, queries: Array, k: int, metric: str, threads: int) -> tuple[Array, Array]:
-    """The exact scan's answer. It also serves as an index, so NumPy grades it on a few queries."""
+def checked_neighbors(problem: Problem, k: int, threads: int) -> tuple[Array, Array]:
+    """The exact scan's ids and distances. It also serves as an index, so NumPy grades it on a few queries."""
     from nearbench.kernels.exact import ExactScan
 
-    ids, distances = ExactScan(vectors, metric, threads, keep=False).search(queries, k)
-    for number, plain in enumerate(plain_distances(vectors, queries[:_SPOT_CHECKS], metric)):
+    metric = METRICS[problem.metric]
+    ids, distances = ExactScan(problem.vectors, metric.name, threads, keep=False).search(problem.queries, k)
+    for number, plain in enumerate(plain_distances(problem.vectors, problem.queries[:_SPOT_CHECKS], metric.name)):
         # Products of opposite signs cancel, and leave the rounding of the largest.
-        rounding = 1e-12 * np.abs(plain).max() if METRICS[metric].signed else 100 * METRICS[metric].rounding
+        rounding = 1e-12 * np.abs(plain).max() if metric.signed else 100 * metric.rounding
         expected = np.sort(np.partition(plain, k - 1)[:k])
         if not all(np.allclose(found, expected, 1e-9, rounding) for found in (plain[ids[number]], distances[number])):
             raise Failure("the exact scan disagrees with NumPy; please report this, with your CPU's model")
@@ -42,7 +49,8 @@ def true_distances(problem: Problem, ids: Array, first_query: int = 0) -> Array:
     from nearbench.kernels.distance import stored_type
     from nearbench.kernels.exact import Rescorer
 
-    vectors, queries = problem.arrays[0], problem.arrays[1][first_query : first_query + len(ids)]
+    vectors = problem.vectors
+    queries = problem.queries[first_query : first_query + len(ids)]
     if vectors.flags.c_contiguous and vectors.flags.aligned and stored_type(vectors) == vectors.dtype:
         return Rescorer(vectors, problem.metric, available_cores()).distances(queries, ids)
     # Other layouts would be converted whole, so fetch only the rows that are needed.
@@ -53,22 +61,15 @@ def true_distances(problem: Problem, ids: Array, first_query: int = 0) -> Array:
     return distances
 
 
-def add_distances(problem: Problem, outcome: Record, first_query: int = 0) -> None:
-    """With these beside the ids, every score can be worked out later without the data."""
-    for prefix in ("", "single_") if outcome.arrays else ():
-        outcome.arrays[f"{prefix}distances"] = true_distances(problem, outcome.arrays[f"{prefix}ids"], first_query)
-
-
-def compute_truth(problem: Problem, k: int) -> Record:
-    ids, _ = checked_neighbors(*problem.arrays, k, problem.metric, available_cores())
+def compute_truth(problem: Problem, k: int) -> Truth:
+    ids, _ = checked_neighbors(problem, k, available_cores())
     # Measured again as answers will be, so that the same row has the same distance to the last bit.
     distances = true_distances(problem, ids)
-    arrays = {"ids": ids.astype(np.min_scalar_type(-problem.rows)), "distances": distances}
-    return Record({"metric": problem.metric}, arrays | problem.source.targets)
+    return Truth(problem.metric, ids.astype(np.min_scalar_type(-problem.rows)), distances, problem.source.targets)
 
 
 def disagreement(problem: Problem, distances: Array) -> str | None:
-    """A note if the file's own neighbours are not ours."""
+    """A remark if the file's own neighbours are not ours."""
     data = problem.source.data
     theirs = data.neighbors
     if theirs is None or problem.scaling != "none" or data.metric not in (None, problem.metric):
@@ -85,25 +86,3 @@ def disagreement(problem: Problem, distances: Array) -> str | None:
         f"{data.name}: its own neighbours disagree with the exact ones on "
         f"{wrong:,} of {len(found):,} queries; using ours"
     )
-
-
-def write_truth(source: Any, output: str | os.PathLike[str], **options: Any) -> None:
-    """Write the data and its exact neighbours (100, unless `k` says otherwise) as ann-benchmarks' HDF5."""
-    from nearbench.data.readers.hdf5 import write_hdf5, written_by_us
-    from nearbench.running.experiment import load_experiment
-    from nearbench.running.plan import single_problem
-
-    output, experiment = Path(output), load_experiment(source, options)
-    if output.exists() and output.stat().st_size and not written_by_us(output):
-        raise InputError(f"{output} exists, and nearbench did not write it; choose another name")
-    problem = single_problem(experiment, "truth")
-    k = check_k(max(experiment.k or [min(100, problem.rows)]), problem.rows)
-    (vectors, queries), restore = problem.arrays, np.argsort(problem.source.order)
-    ids, distances = checked_neighbors(
-        vectors, queries, k, problem.metric, max(experiment.threads or [available_cores()])
-    )
-    if note := disagreement(problem, distances):
-        progress.say(note)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output) as temporary:
-        write_hdf5(temporary, vectors, queries[restore], problem.metric, ids[restore], distances[restore])

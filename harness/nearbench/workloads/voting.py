@@ -1,6 +1,7 @@
 """From neighbours to predictions: the one vote behind `accuracy`, the study and the estimators."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,7 +32,8 @@ def neighbor_weights(ids: Array, distances: Array | None = None) -> Array:
 
 def tallies(classes: Array, weights: Array, class_count: int, ks: Sequence[int]) -> Iterator[Array]:
     """For each of the ascending `ks`, the (queries, class_count) votes of the first k neighbours."""
-    totals, done = np.zeros((len(classes), class_count)), 0
+    totals = np.zeros((len(classes), class_count))
+    done = 0
     slots = classes + class_count * np.arange(len(classes))[:, None]
     for k in ks:
         totals += np.bincount(slots[:, done:k].ravel(), weights[:, done:k].ravel(), totals.size).reshape(totals.shape)
@@ -45,12 +47,14 @@ def predict(ids: Array, weights: Array, targets: Array, ks: Sequence[int]) -> Ar
     Integer targets are classes from 0: a tie goes to the lowest, and no neighbour gives NO_VOTE.
     Float targets give the weighted mean, or with no neighbour the mean of all targets.
     """
-    found, last = targets[ids], np.asarray(ks) - 1
+    found = targets[ids]
+    last = np.asarray(ks) - 1
     support = np.cumsum(weights, axis=1)[:, last].T
     if targets.dtype.kind == "f":
         sums = np.cumsum(weights * found, axis=1)[:, last].T
         return np.divide(sums, support, out=np.full(sums.shape, targets.mean()), where=support > 0)
-    class_count, winners = int(targets.max()) + 1, np.empty(support.shape, np.int64)
+    class_count = int(targets.max()) + 1
+    winners = np.empty(support.shape, np.int64)
     step = max(1, 200_000 // class_count)
     for start in range(0, len(ids), step):
         rows = slice(start, start + step)
@@ -59,8 +63,14 @@ def predict(ids: Array, weights: Array, targets: Array, ks: Sequence[int]) -> Ar
     return np.where(support > 0, winners, NO_VOTE)
 
 
-def regression_errors(predicted: Array, actual: Array) -> dict[str, Array]:
-    """RMSE, MAE and R² along the last axis."""
+class Errors(NamedTuple):
+    rmse: Array
+    mae: Array
+    r2: Array
+
+
+def regression_errors(predicted: Array, actual: Array) -> Errors:
+    """Along the last axis."""
     squared = np.square(predicted - actual).mean(axis=-1)
     explained = 1 - squared / actual.var() if actual.var() else squared * np.nan
-    return {"rmse": np.sqrt(squared), "mae": np.abs(predicted - actual).mean(axis=-1), "r2": explained}
+    return Errors(np.sqrt(squared), np.abs(predicted - actual).mean(axis=-1), explained)

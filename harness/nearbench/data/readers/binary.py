@@ -9,7 +9,8 @@ import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
-from nearbench.data.dataset import Dataset, Request, listed
+from nearbench.base.text import listed
+from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.files import check_fits_memory, check_length, is_gzipped, mapped, open_bytes
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}

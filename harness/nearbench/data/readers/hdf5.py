@@ -9,7 +9,8 @@ import numpy as np
 from nearbench.base.arrays import Array, row_blocks
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import METRICS
-from nearbench.data.dataset import Dataset, listed
+from nearbench.base.text import listed
+from nearbench.data.dataset import Dataset
 from nearbench.data.readers.files import check_fits_memory
 
 # Between bit vectors, manhattan distance is the Hamming count.
@@ -48,13 +49,6 @@ def read_hdf5(path: Path) -> Dataset:
             arrays |= {name: np.unpackbits(arrays[name], axis=1) for name in arrays.keys() - {"neighbors"}}
     queries: Any = arrays.get("test")
     return Dataset(arrays["train"], queries, metric=_THEIR_METRICS.get(distance), neighbors=arrays.get("neighbors"))
-
-
-def written_by_us(path: Path) -> bool:
-    if not h5py.is_hdf5(path):
-        return False
-    with h5py.File(path, "r") as file:
-        return _attribute(file, "generator") == "nearbench"
 
 
 def write_hdf5(path: Path, vectors: Array, queries: Array, metric: str, ids: Array, distances: Array) -> None:

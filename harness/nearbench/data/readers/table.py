@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from nearbench.base.arrays import Array, first_unusable
 from nearbench.base.errors import InputError
-from nearbench.data.dataset import Dataset, Request, listed
+from nearbench.base.text import listed
+from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers import cells
 from nearbench.data.readers.cells import BadCell, first_true
 

@@ -15,16 +15,17 @@ const drawer = new IntersectionObserver((entries) => {
 document.querySelectorAll(".charts").forEach((section) => drawer.observe(section));
 
 for (const form of document.querySelectorAll(".chooser")) {
-  const points = payload(form);
+  // The choices come ranked, with their ties. Only the reader's limits are applied here.
+  const choices = payload(form);
   const answer = () => {
     const cap = form.memory.value === "" ? Infinity : form.memory.value * 1e6;
-    const allowed = points.filter((point) => point.recall >= form.recall.value && point.bytes <= cap);
-    const best = (aim) => {
-      const [first, ...others] = allowed.toSorted((a, b) => a[aim].cost - b[aim].cost);
-      const tied = others.find((other) => other.build !== first.build && other[aim].low <= first[aim].high);
-      return `By ${aim}: ${first[aim].text}${tied ? `; tied with ${tied.name}` : ""}`;
+    const allowed = (choice) => choice.recall >= form.recall.value && choice.bytes <= cap;
+    const best = (objective) => {
+      const first = choices[objective].find(allowed);
+      const tied = first.ties.map((place) => choices[objective][place]).find(allowed);
+      return `By ${objective}: ${first.name} (${first.figures})${tied ? `; tied with ${tied.name}` : ""}`;
     };
-    form.querySelector("output").textContent = allowed.length
+    form.querySelector("output").textContent = choices.throughput.some(allowed)
       ? ["throughput", "latency"].map(best).join("\n")
       : "No measured point meets these limits.";
   };

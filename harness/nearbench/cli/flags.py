@@ -1,0 +1,58 @@
+"""The flags that several commands share, and their values as the library takes them."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from nearbench.base.errors import InputError
+from nearbench.running.options import Options
+
+Source = Annotated[str, Argument(help="An experiment file, a dataset's name, or a data file or folder.")]
+Out = Annotated[Path | None, Option(help="The output folder.", show_default="results/<name of SOURCE>")]
+Queries = Annotated[str | None, Option(help="A file of queries.", show_default="a seeded sample, held out")]
+Label = Annotated[str | None, Option(help="The label's column, or a .npy or IDX file of labels.")]
+Columns = Annotated[str | None, Option(help="The columns that make the vectors, separated by commas.")]
+Metric = Annotated[
+    str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product. run and knn take a,b.")
+]
+Scaling = Annotated[str | None, Option(help="none, minmax or zscore. run and knn take a,b.")]
+K = Annotated[str | None, Option("-k", help="Neighbours for each query. run and knn take 1,10.")]
+Threads = Annotated[str | None, Option(help="Threads for each index.", show_default="every core")]
+Seed = Annotated[int | None, Option(help="Decides the split and the sample of queries.", show_default="0")]
+TaskName = Annotated[str | None, Option(help="classification or regression.", show_default="guessed from the label")]
+NeighborsFile = Annotated[str | None, Option(help="A file of true neighbours to compare with ours.")]
+Indexes = Annotated[list[str] | None, Option("--index", help="Only this index: a name or file.py:Class. Repeatable.")]
+Params = Annotated[list[str] | None, Option("--param", help="A parameter of the index, as name=value. Repeatable.")]
+
+_LISTS_OF_TEXT = ("columns", "metric", "scaling", "weights")
+_LISTS_OF_NUMBERS = ("k", "threads")
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def options_from(context: Context) -> Options:
+    """Those of the command's flags that are keys of an experiment file."""
+    flags = dict(context.params)
+    for name in (*_LISTS_OF_TEXT, *_LISTS_OF_NUMBERS):
+        if flags.get(name) is not None:
+            items = [item.strip() for item in flags[name].split(",")]
+            flags[name] = [json_or_text(item) for item in items] if name in _LISTS_OF_NUMBERS else items
+    flags["index"] = flags.get("index") or None
+    return Options.among(flags)
+
+
+def params_from(pairs: list[str] | None) -> dict[str, Any]:
+    params = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--param takes name=value, not {pair!r}")
+        params[name] = json_or_text(value)
+    return params

@@ -1,0 +1,45 @@
+from typing import TYPE_CHECKING
+
+from nearbench.cli.terminal import show, show_table
+
+if TYPE_CHECKING:
+    from nearbench.worker.describe import Description
+
+
+def list_everything() -> None:
+    """Show the datasets, and the indexes with their parameters and metrics."""
+    from nearbench.data.builtin import BUILT_IN
+    from nearbench.data.download import DOWNLOADS
+    from nearbench.data.readers.formats import SUFFIXES
+    from nearbench.index.registry import installed
+    from nearbench.running.catalog import describe
+
+    show("Datasets", bold=True)
+    show_table(["name", "contents"], BUILT_IN.items(), text_columns=2)
+    show()
+    show(f"Downloaded on first use: {', '.join(DOWNLOADS)}")
+    show()
+    show(f"Files: {' '.join(SUFFIXES)}, and folders of Parquet shards or of MNIST's four files")
+    show()
+    show("Indexes (pca and rerank wrap any of them)", bold=True)
+    rows = []
+    for name, description in describe({name: [] for name in sorted(installed())}).items():
+        first, *others = _lines(description)
+        rows.append([name, first])
+        rows += [["", line] for line in others]
+    show_table(["name", "what it is and takes"], rows, text_columns=2)
+
+
+def _lines(description: "Description") -> list[str]:
+    if description.trouble:
+        return [description.trouble.error]
+    if description.mistake:
+        return [description.mistake.message]
+    lines = [description.summary]
+    for role, defaults in (("build", description.build), ("search", description.search)):
+        if defaults:
+            lines.append(f"{role}: {', '.join(f'{name}={default}' for name, default in defaults.items())}")
+    lines.append(f"metrics: {', '.join(description.traits.metrics)}")
+    if description.traits.served:
+        lines.append("lives in a server, and runs only when it is named")
+    return lines

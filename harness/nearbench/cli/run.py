@@ -1,0 +1,36 @@
+from typing import Annotated
+
+import typer
+
+from nearbench.cli import flags
+from nearbench.cli.terminal import show_written
+
+
+def run(
+    context: typer.Context,
+    source: flags.Source,
+    out: flags.Out = None,
+    queries: flags.Queries = None,
+    label: flags.Label = None,
+    columns: flags.Columns = None,
+    metric: flags.Metric = None,
+    scaling: flags.Scaling = None,
+    k: flags.K = None,
+    threads: flags.Threads = None,
+    index: flags.Indexes = None,
+    task: flags.TaskName = None,
+    neighbors: flags.NeighborsFile = None,
+    seed: flags.Seed = None,
+    force: Annotated[bool, typer.Option("--force", help="Measure again what the output folder already holds.")] = False,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run the jobs on.")] = None,
+) -> None:
+    """Measure a matrix of indexes; write results.csv and report.html."""
+    from nearbench.cli.summary import show_run
+    from nearbench.report.run import run_experiment
+
+    finished = run_experiment(source, out, flags.options_from(context), force, scheduler)
+    show_run(finished.scored)
+    show_written(finished.files)
+    statuses = {result.status for result in finished.scored.results}
+    if statuses - {"unsupported"} != {"ok"}:
+        raise typer.Exit(1)

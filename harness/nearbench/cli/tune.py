@@ -1,0 +1,46 @@
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from nearbench.cli import flags
+from nearbench.cli.terminal import show, show_written
+
+
+def tune(
+    context: typer.Context,
+    source: flags.Source,
+    recall: Annotated[float | None, typer.Option(help="The least recall.")] = None,
+    accuracy: Annotated[float | None, typer.Option(help="The least accuracy.")] = None,
+    max_memory: Annotated[str | None, typer.Option(help="The largest index, such as 2GB.")] = None,
+    max_build: Annotated[str | None, typer.Option(help="The longest build, such as 30s.")] = None,
+    objective: Annotated[str, typer.Option(help="throughput, latency or memory.")] = "throughput",
+    budget: Annotated[str, typer.Option(help="How long to search.")] = "60s",
+    out: flags.Out = None,
+    queries: flags.Queries = None,
+    label: flags.Label = None,
+    columns: flags.Columns = None,
+    metric: flags.Metric = None,
+    scaling: flags.Scaling = None,
+    k: flags.K = None,
+    threads: flags.Threads = None,
+    index: flags.Indexes = None,
+    seed: flags.Seed = None,
+) -> None:
+    """Find the best index within limits; write best.toml and report.html."""
+    from nearbench.tuning.tune import make_goal, run_tuner
+
+    goal = make_goal(objective, recall, accuracy, max_memory, max_build)
+    # Here --max-memory limits the index. The experiment's key of that name limits the worker.
+    tuned = run_tuner(source, out, replace(flags.options_from(context), max_memory=None), goal, budget)
+    show(tuned.headline, bold=True)
+    if tuned.runners_up:
+        show()
+        show("Runners-up:")
+    for place, line in enumerate(tuned.runners_up, 2):
+        show(f"{place}. {line}")
+    if tuned.code:
+        print(f"\n{tuned.code}")  # not wrapped, so that it can be pasted
+    show_written(tuned.files)
+    if tuned.index is None:
+        raise typer.Exit(1)

@@ -1,0 +1,81 @@
+"""An index's parameters, split by when they act. No other module knows the wrappers' keys."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from nearbench.index.pca import metric_after_pca
+from nearbench.index.protocol import Settings
+
+PCA = "pca"
+RERANK = "rerank"
+WRAPPER_KEYS = (PCA, RERANK)
+
+
+@dataclass(frozen=True)
+class Wrappers:
+    """What nearbench can put around any index. 0 is off."""
+
+    pca: int = 0  # dimensions to keep
+    rerank: int = 0  # candidates to score again on the original vectors
+
+    @classmethod
+    def among(cls, params: Settings) -> "Wrappers":
+        return cls(pca=params.get(PCA) or 0, rerank=params.get(RERANK) or 0)
+
+    def as_params(self) -> Settings:
+        """The keys of those that are on."""
+        sizes = {PCA: self.pca, RERANK: self.rerank}
+        return {key: size for key, size in sizes.items() if size}
+
+
+def adapter_params(params: Settings) -> Settings:
+    return {name: value for name, value in params.items() if name not in WRAPPER_KEYS}
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    """Points that agree in these share one build."""
+
+    params: Settings = field(default_factory=dict)  # for the adapter's constructor
+    pca: int = 0
+    keeps_originals: bool = False  # for re-ranking, with any number of candidates
+
+    @property
+    def is_wrapped(self) -> bool:
+        return bool(self.pca) or self.keeps_originals
+
+    def searched_metric(self, metric: str) -> str:
+        """What the adapter is asked for, when the user asks for `metric`."""
+        return metric_after_pca(metric) if self.pca else metric
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    params: Settings = field(default_factory=dict)  # for the adapter's `search`
+    rerank: int = 0
+
+    def as_params(self) -> Settings:
+        return self.params | Wrappers(rerank=self.rerank).as_params()
+
+
+@dataclass(frozen=True)
+class IndexSettings:
+    build: BuildSettings
+    search: SearchSettings
+
+    @classmethod
+    def split(cls, params: Settings, search_names: Container[str]) -> "IndexSettings":
+        """`params` are as a user gives them, and `search_names` are those that the adapter's `search` takes."""
+        wrappers = Wrappers.among(params)
+        own = adapter_params(params)
+        built = {name: value for name, value in own.items() if name not in search_names}
+        searched = {name: value for name, value in own.items() if name in search_names}
+        return cls(BuildSettings(built, wrappers.pca, wrappers.rerank > 0), SearchSettings(searched, wrappers.rerank))
+
+
+def point_name(index: str, params: Settings) -> str:
+    """Such as `index GRAPH16 effort=40 pca=64`: text settings first and bare, the wrappers last. Only for display."""
+    texts = [value for value in params.values() if isinstance(value, str)]
+    others = [name for name, value in params.items() if not isinstance(value, str)]
+    others.sort(key=lambda name: name in WRAPPER_KEYS)
+    return " ".join([index, *texts, *(f"{name}={params[name]}" for name in others)])

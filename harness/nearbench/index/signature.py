@@ -1,0 +1,111 @@
+"""What an adapter takes and offers, read once from its class."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge
+
+from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.metrics import DENSE_METRICS, METRICS
+from nearbench.index.protocol import Closing, Proposing, Served, Settings
+from nearbench.index.settings import WRAPPER_KEYS, BuildSettings
+
+RESERVED = ("name", "datasets", *WRAPPER_KEYS)
+_SIZE_OR_OFF = Annotated[int, Ge(0)] | None
+
+
+@dataclass(frozen=True)
+class Traits:
+    """An adapter's optional members."""
+
+    metrics: tuple[str, ...] = ()
+    exact: bool = False
+    variables: tuple[str, ...] = ()
+    closes: bool = False
+    served: bool = False
+    proposes: bool = False
+
+    def check_metric(self, name: str, metric: str, settings: BuildSettings) -> None:
+        searched = settings.searched_metric(metric)
+        if searched not in self.metrics:
+            raise Unsupported(f"{name} does not take {searched}; it takes {', '.join(self.metrics)}")
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    adapter: type
+    build: dict[str, inspect.Parameter]
+    search: dict[str, inspect.Parameter]
+    traits: Traits
+
+    def check(self, params: Settings, search_names: Iterable[str] | None = None) -> Settings:
+        """`params` with plain Python values, or an error that says what is allowed: by default, any parameter."""
+        kinds = {name: _kind(parameter) for name, parameter in (self.build | self.search).items()}
+        kinds |= dict.fromkeys(WRAPPER_KEYS, _SIZE_OR_OFF)
+        allowed = list(kinds if search_names is None else search_names)
+        for name in params:
+            if name not in allowed:
+                what = "parameter" if search_names is None else "search parameter"
+                raise InputError(f'{self.name} has no {what} "{name}"; it takes {", ".join(allowed) or "none"}')
+        return {name: _checked(f"{self.name}: {name}", kinds[name], value) for name, value in params.items()}
+
+
+@cache
+def signature_of(adapter: type, name: str) -> Signature:
+    build = _parameters(adapter, inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    search = _parameters(adapter.search, inspect.Parameter.KEYWORD_ONLY)  # type: ignore[attr-defined]
+    for parameter in (*build.values(), *search.values()):
+        if parameter.default is parameter.empty:
+            raise TypeError(f'{name}: the parameter "{parameter.name}" needs a default')
+        if parameter.name in RESERVED or parameter.name in build.keys() & search.keys():
+            raise TypeError(f'{name}: the parameter name "{parameter.name}" is reserved or used twice')
+    metrics = tuple(getattr(adapter, "metrics", DENSE_METRICS))
+    if not set(metrics) <= set(METRICS):
+        raise TypeError(f"{name}: metrics must be a list of names from {', '.join(METRICS)}, not {metrics}")
+    traits = Traits(
+        metrics=metrics,
+        exact=getattr(adapter, "exact", False) is True,
+        variables=tuple(getattr(adapter, "variables", ())),
+        closes=issubclass(adapter, Closing),
+        served=issubclass(adapter, Served),
+        proposes=issubclass(adapter, Proposing),
+    )
+    return Signature(name, adapter, build, search, traits)
+
+
+def _parameters(function: Callable[..., Any], *kinds: Any) -> dict[str, inspect.Parameter]:
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except NameError:  # annotations that name something imported only for type checkers
+        signature = inspect.signature(function)
+    return {name: parameter for name, parameter in signature.parameters.items() if parameter.kind in kinds}
+
+
+def _kind(parameter: inspect.Parameter) -> Any:
+    """Its annotation, or else a type that fits its default."""
+    if parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str):
+        return parameter.annotation
+    by_default: dict[type, Any] = {bool: bool, str: str, int: int | float, float: int | float}
+    return by_default.get(type(parameter.default), Any)
+
+
+@cache
+def _validator(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind, config={"strict": True, "arbitrary_types_allowed": True})
+
+
+def _checked(where: str, kind: Any, value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    try:
+        return _validator(kind).validate_python(value)
+    except ValueError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Input ")  # type: ignore[attr-defined]
+        raise InputError(f"{where} {problem}, not {value!r}") from None

@@ -1,0 +1,154 @@
+"""What a study will try, with every mistake found before any work."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice, product
+
+import numpy as np
+
+from nearbench.base.arrays import Array
+from nearbench.base.errors import Failure, InputError
+from nearbench.base.progress import progress
+from nearbench.base.text import listed
+from nearbench.base.threads import available_cores
+from nearbench.data.dataset import Dataset, EncodedLabels, encode_labels
+from nearbench.data.scaling import SCALINGS
+from nearbench.data.split import stratified_order
+from nearbench.index.pca import check_components
+from nearbench.index.protocol import Settings
+from nearbench.index.registry import baseline_name, find_signature
+from nearbench.index.settings import IndexSettings, Wrappers
+from nearbench.knn.neighbors import Neighbors, Searching
+from nearbench.running.experiment import Experiment, StudySpec
+from nearbench.workloads.voting import check_weights
+
+DEFAULT_KS = (1, 2, 3, 4, 5, 6, 7, 9, 11, 15, 21, 31, 45)
+_DEFAULT_METRICS = ("euclidean", "manhattan", "chebyshev")
+# Small data is shuffled and validated again, until about this many rows have been predicted.
+_ENOUGH_PREDICTIONS = 2000
+_MOST_REPEATS = 10
+
+
+@contextmanager
+def _blaming(index: str | type) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise Failure(f"{index} failed: {type(error).__name__}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Fold:
+    training: Array  # row numbers
+    validation: Array
+
+
+@dataclass(frozen=True)
+class Design:
+    data: Dataset
+    labels: EncodedLabels
+    scalings: list[str]
+    metrics: list[str]
+    weights: list[str]
+    ks: list[int]
+    folds: int
+    repeats: int
+    seed: int
+    searching: Searching
+    notes: list[str]
+
+    def every_fold(self) -> Iterator[Fold]:
+        targets = self.labels.targets
+        for repeat in range(self.repeats):
+            fold_of = np.empty(len(targets), np.int64)
+            fold_of[stratified_order(len(targets), targets, self.seed + 1 + repeat)] = (
+                np.arange(len(targets)) % self.folds
+            )
+            for fold in range(self.folds):
+                yield Fold(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold))
+
+    def neighbors(self, vectors: Array, queries: Array, metric: str, k: int) -> tuple[Array, Array]:
+        with _blaming(self.searching.index), closing(Neighbors(vectors, metric, self.searching)) as found:
+            return found.of(queries, k)
+
+
+def make_design(experiment: Experiment, index_params: Settings) -> Design:
+    spec = experiment.only_dataset("knn")
+    settings = experiment.knn or StudySpec()
+    searching = _searching(experiment, index_params)
+    default_metrics = _default_metrics(searching)
+    data = spec.load(experiment.seed)
+    progress.say(data.summary())
+    labels = _labels(data, spec.task)
+    rows = len(labels.targets)
+    if settings.folds > rows:
+        raise InputError(f"{data.name} has {rows} base rows, too few for {settings.folds} folds")
+    training_rows = rows - math.ceil(rows / settings.folds)
+    ks = sorted(set(experiment.k or [k for k in DEFAULT_KS if k <= training_rows]))
+    if ks[-1] > training_rows:
+        raise InputError(f"k = {ks[-1]} is more than the {training_rows} rows that a training fold holds")
+    check_components(Wrappers.among(searching.params).pca, training_rows, data.vectors.shape[1])
+    metrics = experiment.metrics_of(spec, default_metrics)
+    for weights, metric in product(settings.weights, metrics):
+        check_weights(weights, metric)
+    return Design(
+        data=data,
+        labels=labels,
+        scalings=experiment.scalings_of(spec, list(SCALINGS)),
+        metrics=metrics,
+        weights=list(dict.fromkeys(settings.weights)),
+        ks=ks,
+        folds=settings.folds,
+        repeats=settings.repeats or max(1, min(_MOST_REPEATS, _ENOUGH_PREDICTIONS // rows)),
+        seed=experiment.seed,
+        searching=searching,
+        notes=_notes(labels, settings.folds),
+    )
+
+
+def _searching(experiment: Experiment, given: Settings) -> Searching:
+    tables = experiment.chosen_tables
+    names = experiment.only or [table.name for table in tables] or [baseline_name()]
+    combinations = [params for table in tables for params in islice(table.combinations(), 2)]
+    if len(names) > 1 or len(combinations) != len(tables) or len(tables) > 1:
+        raise InputError(
+            f"{experiment.where}a study runs on one index with one value for each parameter; choose it with --index"
+        )
+    params = combinations[0] | given if combinations else given
+    return Searching(experiment.locate(names[0]), params, max(experiment.threads or [available_cores()]))
+
+
+def _default_metrics(searching: Searching) -> list[str]:
+    """As far as the index takes them. Its parameters are checked on the way."""
+    with _blaming(searching.index):
+        signature = find_signature(searching.index)
+    build = IndexSettings.split(signature.check(searching.params), signature.search).build
+    offered = signature.traits.metrics
+    return [metric for metric in _DEFAULT_METRICS if build.searched_metric(metric) in offered] or [offered[0]]
+
+
+def _labels(data: Dataset, task: str | None) -> EncodedLabels:
+    if data.labels is None:
+        hint = f"; the columns left out are {listed(data.left_out)}" if data.columns and data.left_out else ""
+        raise InputError(f"{data.name} has no label to predict; name its column or .npy file with --label{hint}")
+    labels = encode_labels(data, task)
+    if len(np.unique(labels.targets)) < 2:
+        raise InputError(f'{data.name}: one class only, "{data.labels[0]}", so there is nothing to predict')
+    return labels
+
+
+def _notes(labels: EncodedLabels, folds: int) -> list[str]:
+    notes = []
+    values, counts = np.unique(labels.targets, return_counts=True)
+    if labels.classes is not None and (counts < folds).any():
+        small = listed([str(name) for name in labels.classes[values[counts < folds]]])
+        notes.append(
+            f"Classes with fewer rows than the {folds} folds are kept, and validated in only some folds: {small}."
+        )
+    if labels.query_targets is None:
+        notes.append("The queries have no labels, so there is no test score.")
+    return notes

@@ -1,0 +1,122 @@
+"""Results arranged for a reader: the groups that share a chart, with names to show."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from nearbench.results.goal import Goal
+from nearbench.results.ranking import comparable
+from nearbench.results.result import Measured, Result
+from nearbench.results.scores import ScoredRun
+
+Quality = Literal["accuracy", "rmse"]
+QUALITY_NAMES: dict[Quality, str] = {"accuracy": "Accuracy", "rmse": "RMSE"}
+# An index with more kinds than this, such as factory strings, is drawn as one series.
+_MOST_KINDS = 8
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    series: str
+
+
+@dataclass
+class Group:
+    title: str
+    short_title: str  # only what sets it apart from the other groups
+    labels: dict[Result, Label]
+    scan: Measured | None  # the exact scan, where it was measured
+
+    @property
+    def results(self) -> list[Result]:
+        return list(self.labels)
+
+    @property
+    def measured(self) -> list[Measured]:
+        return [result for result in self.labels if isinstance(result, Measured)]
+
+    @property
+    def quality(self) -> Quality | None:
+        """The score of predictions, where there are labels."""
+        for quality in QUALITY_NAMES:
+            if any(not math.isnan(quality_of(result, quality)) for result in self.measured):
+                return quality
+        return None
+
+    def name(self, result: Result) -> str:
+        return self.labels[result].name
+
+    def series(self, result: Result) -> str:
+        return self.labels[result].series
+
+    def speed_up(self, result: Measured, goal: Goal) -> float | None:
+        """Over the exact scan."""
+        return goal.cost(self.scan).value / goal.cost(result).value if self.scan else None
+
+
+def quality_of(result: Measured, quality: Quality) -> float:
+    return result.answers.accuracy.value if quality == "accuracy" else result.answers.rmse
+
+
+def _kind(result: Result) -> str:
+    return " ".join(value for value in result.point.settings.values() if isinstance(value, str))
+
+
+def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
+    results = [result for run in runs for result in run.results]
+    copies = Counter((result.point, result.machine.id) for result in results)
+    in_several_runs = {point.index for (point, _), count in copies.items() if count > 1}
+    kinds: dict[str, set[str]] = {}
+    for result in results:
+        kinds.setdefault(result.point.index, set()).add(_kind(result))
+    labels = {}
+    for run in runs:
+        for result in run.results:
+            point = result.point
+            series = point.index
+            if _kind(result) and len(kinds[point.index]) <= _MOST_KINDS:
+                series += f" {_kind(result)}"
+            if point.wrappers.pca:
+                series += " + PCA"
+            from_run = f" [{run.name}]" if point.index in in_several_runs else ""
+            labels[result] = Label(point.name + from_run, series + from_run)
+    return labels
+
+
+def _details(result: Result, others: list[Result]) -> list[str]:
+    """What describes the group of `result`. `others` has a member of each group."""
+    point = result.point
+    details = [point.metric, f"k = {point.k}", "1 thread" if point.threads == 1 else f"{point.threads} threads"]
+    if point.scaling != "none":
+        details.append(f"{point.scaling} scaling")
+    if point.workload_name:
+        details.append(point.workload_name)
+    if any(other.machine.id != result.machine.id for other in others):
+        details.append(f"machine {result.machine.id}")
+    if any(other.point.dataset == point.dataset and other.data != result.data for other in others):
+        details.append(f"data {result.data[:6]}")
+    return details
+
+
+def groups_of(runs: list[ScoredRun]) -> list[Group]:
+    labels = _labels(runs)
+    scans = {result for run in runs for result in run.scans}
+    members = comparable(labels)
+    firsts = [results[0] for results in members]
+    details = [_details(first, firsts) for first in firsts]
+    groups = []
+    for results, own in zip(members, details, strict=True):
+        dataset = results[0].point.dataset
+        apart = [detail for detail in own if not all(detail in other for other in details)]
+        its_scans = [result for result in results if isinstance(result, Measured) and result in scans]
+        groups.append(
+            Group(
+                title=f"{dataset} ({', '.join(own)})",
+                short_title=", ".join([dataset, *apart]),
+                labels={result: labels[result] for result in results},
+                scan=max(its_scans, key=lambda scan: scan.speed.qps.value, default=None),
+            )
+        )
+    return groups

@@ -1,0 +1,95 @@
+"""What a user asks of an index, and how a measured point stands against it."""
+
+import math
+from dataclasses import dataclass
+
+from nearbench.base.errors import InputError
+from nearbench.base.intervals import Estimate
+from nearbench.base.text import figure, size
+from nearbench.results.result import Measured
+
+SPEEDS = ("throughput", "latency")
+OBJECTIVES = (*SPEEDS, "memory")
+# A mean of shares such as 0.9 may come out a rounding below it.
+RECALL_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Miss:
+    words: str
+    distance: float  # a log ratio
+
+
+@dataclass(frozen=True)
+class Goal:
+    objective: str = "throughput"
+    recall: float | None = None
+    accuracy: float | None = None
+    max_memory: int | None = None
+    max_build: float | None = None
+    # The share of the recall's interval that must clear the target too: 0 judges the estimate, 1 its lower end.
+    caution: float = 0
+
+    def __post_init__(self) -> None:
+        if self.objective not in OBJECTIVES:
+            raise InputError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}")
+        for name, target in (("recall", self.recall), ("accuracy", self.accuracy)):
+            if target is not None and not 0 < target <= 1:
+                raise InputError(f"{name} must be above 0 and at most 1, not {target}")
+
+    @property
+    def counts_memory(self) -> bool:
+        return bool(self.max_memory) or self.objective == "memory"
+
+    def cost(self, result: Measured) -> Estimate:
+        """What the objective would have as low as can be."""
+        if self.objective == "memory":
+            return Estimate.certain(max(result.build.index_bytes, 1))
+        if self.objective == "latency":
+            return result.speed.latency_p50_ms
+        return result.speed.qps.dividing(1)
+
+    def allows(self, result: Measured) -> bool:
+        return not self.misses(result)
+
+    def good_enough(self, result: Measured) -> bool:
+        """Whatever it costs."""
+        return not self._poor_answers(result)
+
+    def misses(self, result: Measured) -> list[Miss]:
+        return self._poor_answers(result) + self._too_costly(result.build.index_bytes, result.build.build_s)
+
+    def excess(self, index_bytes: float, build_s: float) -> float:
+        """How far over the limits of memory and build time, as a log ratio; 0 within them."""
+        return sum(miss.distance for miss in self._too_costly(index_bytes, build_s))
+
+    def _poor_answers(self, result: Measured) -> list[Miss]:
+        misses = []
+        recall = result.answers.recall
+        judged = recall.value - self.caution * (recall.value - recall.low)
+        if self.recall and judged < self.recall - RECALL_ROUNDING:
+            what = "the lower end of its recall" if self.caution else "its recall"
+            words = f"the recall limit binds: {what} is {judged:.4f}, under {self.recall:g}"
+            if recall.value >= self.recall:
+                words += ", as there are too few queries to show more"
+            misses.append(Miss(words, _error_ratio(judged, self.recall)))
+        accuracy = result.answers.accuracy.value
+        if self.accuracy and not accuracy >= self.accuracy:
+            words = f"the accuracy limit binds: its accuracy is {accuracy:.4f}, under {self.accuracy:g}"
+            misses.append(Miss(words, _error_ratio(accuracy, self.accuracy)))
+        return misses
+
+    def _too_costly(self, index_bytes: float, build_s: float) -> list[Miss]:
+        misses = []
+        if self.max_memory and index_bytes > self.max_memory:
+            words = f"the memory limit binds: it needs {size(index_bytes)}, over {size(self.max_memory)}"
+            misses.append(Miss(words, math.log(index_bytes / self.max_memory)))
+        if self.max_build and build_s > self.max_build:
+            words = f"the build time limit binds: it takes {figure(build_s)} s, over {self.max_build:g} s"
+            misses.append(Miss(words, math.log(build_s / self.max_build)))
+        return misses
+
+
+def _error_ratio(share: float, target: float) -> float:
+    """The log of how many times more is wrong than the target allows. A target of 1 counts as 0.999."""
+    return math.log((1.001 - share) / (1.001 - target))

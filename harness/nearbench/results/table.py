@@ -1,0 +1,65 @@
+"""Results as a DataFrame and as CSV."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from nearbench.base.intervals import Estimate
+from nearbench.base.text import spreadsheet_text
+from nearbench.results.point import KEY_COLUMNS
+from nearbench.results.result import Measured, Result
+from nearbench.results.scores import score_run
+from nearbench.workloads.kinds import workload_kinds
+
+_RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
+_TEXTS = ["machine", "status", "error", "memory_method", "cpu", "blas", "versions", "log"]
+_COLUMNS = [
+    *KEY_COLUMNS, "machine", "status", "error", "recall", "accuracy", "build_s", "qps", "latency_p50_ms",
+    "latency_p95_ms", "latency_p99_ms", "index_bytes", "peak_bytes",
+    *(f"{name}_{end}" for name in _RANGED for end in ("low", "high")),
+    "n_queries", "n_queries_total", "n_latency_queries", "n_repeats", "recall_single", "recall_p05",
+    "share_recall_under_half", "distance_ratio", "label_agreement", "rmse", "mae", "r2", "cpu_per_wall", "busy",
+    "memory_method", "cpu", "blas", "versions", "log",
+]  # fmt: skip
+
+
+def _cells(result: Result) -> dict[str, Any]:
+    """Each field that is named like a column fills that column."""
+    versions = "; ".join(f"{name} {version}" for name, version in result.software.versions.items())
+    cells = vars(result.point) | {
+        "machine": result.machine.id,
+        "cpu": result.machine.cpu,
+        "status": result.status,
+        "error": result.error,
+        "log": result.log,
+        "blas": result.software.blas or None,
+        "versions": versions or None,
+    }
+    if isinstance(result, Measured):
+        for name, value in (vars(result.build) | vars(result.answers) | vars(result.speed)).items():
+            if isinstance(value, Estimate):
+                cells |= value.as_columns(name)
+            else:
+                cells[name] = value
+        cells |= result.answers.own
+    return cells
+
+
+def results_table(results: Sequence[Result]) -> pd.DataFrame:
+    own = [column for workload in workload_kinds().values() for column in workload.columns]
+    table = pd.DataFrame([_cells(result) for result in results], columns=_COLUMNS + list(dict.fromkeys(own)))
+    return table.astype(dict.fromkeys(_TEXTS, "str"))
+
+
+def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """The DataFrame of a stored run's results.csv."""
+    return results_table(score_run(folder).results)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    texts = table.select_dtypes(["str", "object"]).columns
+    counts = [name for name in table.columns if name.startswith("n_") or name.endswith("_bytes")]
+    safe = table.assign(**{name: table[name].map(spreadsheet_text) for name in texts})
+    return safe.astype(dict.fromkeys(counts, "Int64")).to_csv(index=False, lineterminator="\n")

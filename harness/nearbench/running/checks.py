@@ -1,0 +1,50 @@
+"""`nearbench check`: the conformance kit, run where a crash or a hang fails one promise alone."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from types import NoneType
+
+from nearbench.base.errors import InputError
+from nearbench.base.threads import available_cores
+from nearbench.index.conformance import CHECKS
+from nearbench.index.protocol import Settings
+from nearbench.index.registry import anchored
+from nearbench.running.catalog import describe
+from nearbench.running.process import Patience, Worker, WorkerError
+
+_CHECKING = Patience(120, "it took over 120 s")
+# If one of these is broken, the later checks could only fail for the same reason.
+_FOUNDATIONS = ("shape", "integer_ids")
+
+
+@dataclass(frozen=True)
+class Checked:
+    promise: str
+    failure: str | None
+
+
+def run_checks(index: str, params: Settings) -> Iterator[Checked]:
+    name = anchored(index, Path())
+    description = describe({name: [params]})[name]
+    if description.mistake:
+        raise InputError(description.mistake.message)
+    if trouble := description.trouble:
+        if trouble.status == "unsupported":
+            raise InputError(trouble.error)
+        yield Checked("import", trouble.error)
+        return
+    with ExitStack() as workers:
+        worker = None
+        for promise in CHECKS:
+            if not worker or not worker.alive:
+                worker = workers.enter_context(Worker(available_cores()))
+            try:
+                worker.call("check", (name, promise, params), NoneType, _CHECKING)
+            except WorkerError as error:
+                yield Checked(promise, str(error).removeprefix(f"AssertionError: {promise}: "))
+                if promise in _FOUNDATIONS:
+                    return
+            else:
+                yield Checked(promise, None)

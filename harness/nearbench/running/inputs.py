@@ -1,0 +1,57 @@
+"""The file of named arrays that the jobs of one problem map."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+
+from nearbench.base.cache import cache_folder
+from nearbench.base.hashing import digest
+from nearbench.data.problem import Problem
+from nearbench.worker.job import QUERIES, VECTORS, ArrayRef
+from nearbench.workloads.workload import Workload
+
+_CACHE_LINE = 64
+
+
+class Inputs:
+    """The problem's rows and queries in float32, and then the arrays of each of its workloads."""
+
+    def __init__(self, problem: Problem, workloads: list[Workload]) -> None:
+        self.problem = problem
+        self._extras = {name: array for workload in workloads for name, array in workload.inputs(problem).items()}
+        self.key = digest(problem.key, list(self._extras), *self._extras.values())
+        self.places: dict[str, ArrayRef] = {}
+        self._end = 0
+        self._place(VECTORS, np.dtype(np.float32), (problem.rows, problem.columns))
+        self._place(QUERIES, np.dtype(np.float32), (problem.query_count, problem.columns))
+        for name, array in self._extras.items():
+            self._place(name, array.dtype, array.shape)
+
+    def _place(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+        offset = self._end + -self._end % _CACHE_LINE
+        self.places[name] = ArrayRef(offset, dtype.str, shape)
+        self._end = offset + math.prod(shape) * dtype.itemsize
+
+    def pieces(self) -> Iterator[bytes | memoryview]:
+        """The file's content, a few megabytes at a time."""
+        vectors, queries = self.problem.float32_blocks()
+        blocks = {VECTORS: vectors, QUERIES: queries} | {name: iter([array]) for name, array in self._extras.items()}
+        written = 0
+        for name, place in self.places.items():
+            yield bytes(place.offset - written)
+            written = place.offset
+            for block in blocks[name]:
+                yield np.ascontiguousarray(block).data
+                written += block.nbytes
+
+    @contextmanager
+    def file(self) -> Iterator[IO[bytes]]:
+        # A file with no name cannot be left behind, however the run ends.
+        with tempfile.TemporaryFile(dir=cache_folder("scratch")) as file:
+            file.writelines(self.pieces())
+            file.flush()
+            yield file

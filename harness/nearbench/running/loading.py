@@ -1,0 +1,98 @@
+"""Reading an experiment: from a file or from any other source, with the caller's options over it."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from nearbench.base.errors import InputError
+from nearbench.data.load import is_file
+from nearbench.data.readers.formats import naming
+from nearbench.index.protocol import Settings
+from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec, Strict, StudySpec, WorkloadSpec, as_list
+from nearbench.running.options import Options
+
+_TABLES: dict[str, type[Strict]] = {
+    "dataset": DatasetSpec,
+    "index": IndexSpec,
+    "workload": WorkloadSpec,
+    "knn": StudySpec,
+}
+
+
+def load_experiment(source: Any, options: Options) -> Experiment:
+    """An experiment file, or any other source as an experiment of one dataset."""
+    origin = Path(source) if is_file(source) and Path(source).suffix.lower() == ".toml" else None
+    document: Settings = _read_file(origin) if origin else {"dataset": [{"source": source}]}
+    given = options.given()
+    only = as_list(given.pop("index", []))
+    if not all(isinstance(name, str) for name in only):
+        raise InputError("index must be names, such as 'file.py:Class', that a fresh process can load")
+    for_datasets = {key: given.pop(key) for key in DatasetSpec.model_fields if key in given}
+    for_study = {key: given.pop(key) for key in StudySpec.model_fields if key in given}
+    if for_study and isinstance(document.get("knn", {}), dict):
+        given["knn"] = document.get("knn", {}) | for_study
+    experiment = _validated(Experiment, document | given, f"{origin}: " if origin else "")
+    experiment.came_from(origin, only)
+    for number, spec in enumerate(experiment.dataset):
+        if origin:
+            _anchor_paths(spec, origin, number)
+        experiment.dataset[number] = _validated(DatasetSpec, dict(spec) | for_datasets, "")
+    return experiment
+
+
+def _read_file(path: Path) -> Settings:
+    with naming(path):
+        text = path.read_text(encoding="utf-8-sig")
+    try:
+        document = tomllib.loads(text)
+        json.dumps(document, allow_nan=False)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except (TypeError, ValueError):
+        raise InputError(f"{path}: values must be finite numbers, text or booleans; put quotes around a date") from None
+    return document
+
+
+def _anchor_paths(spec: DatasetSpec, origin: Path, number: int) -> None:
+    """Paths in a file start at its folder."""
+    for key in ("source", "queries", "neighbors", "label"):
+        value = getattr(spec, key)
+        is_column_number = key == "label" and type(value) is int
+        if not isinstance(value, str | None) and not is_column_number:
+            raise InputError(f"{origin}: [[dataset]] {number + 1}: {key} should be one text, not {value!r}")
+    for key in spec.path_keys():
+        setattr(spec, key, origin.parent / Path(getattr(spec, key)).expanduser())
+
+
+_Model = TypeVar("_Model", bound=Strict)
+
+
+def _validated(model: type[_Model], values: Settings, where: str) -> _Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise InputError(f"{where}{_explained(error)}") from None
+
+
+def _explained(error: ValidationError) -> str:
+    # A misspelt key also makes the right one missing, and the spelling is the better thing to report.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    path = list(problem["loc"])
+    model = _TABLES.get(str(path[0]))
+    place = ""
+    if model and len(path) > 1:
+        table = path.pop(0)
+        place = f"[[{table}]] {int(path.pop(0)) + 1}: " if isinstance(path[0], int) else f"[{table}]: "
+    key = path[0] if path else "it"
+    if problem["type"] == "extra_forbidden":
+        return f'{place}unknown key "{key}"; the keys are {", ".join((model or Experiment).model_fields)}'
+    if key in ("dataset", "index", "workload") and not place:
+        return f"it needs each {key} in a table of its own, headed [[{key}]]"
+    if problem["type"] == "missing":
+        return f'{place}the key "{key}" is missing'
+    if problem["type"] == "value_error":
+        return f"{place}{key} {problem['ctx']['error']}"
+    return f"{place}{key} {problem['msg'].partition(' ')[2]}, not {problem['input']!r}"

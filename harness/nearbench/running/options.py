@@ -1,0 +1,46 @@
+"""What a caller may set beside a source: flags on the command line, and keywords in Python."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias, TypeVar
+
+_Item = TypeVar("_Item")
+OneOrMany: TypeAlias = _Item | Sequence[_Item]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each is a key of an experiment file, and overrides it. They are checked as the file's values are."""
+
+    # Of every [[dataset]].
+    name: Any = None
+    queries: Any = None
+    label: Any = None
+    columns: Any = None
+    neighbors: Any = None
+    holdout: Any = None
+    task: Any = None
+    metric: Any = None
+    scaling: Any = None
+    # Of the top level.
+    k: Any = None
+    threads: Any = None
+    seed: Any = None
+    timeout: Any = None
+    max_memory: Any = None
+    search_time: Any = None
+    repeat_time: Any = None
+    # Of [knn].
+    weights: Any = None
+    folds: Any = None
+    repeats: Any = None
+    # The names of the only indexes to run.
+    index: Any = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Those of a function's arguments that are options, so that it need not list them a second time."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}

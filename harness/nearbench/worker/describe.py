@@ -1,0 +1,75 @@
+"""An adapter as plain data, for a parent that must not import it."""
+
+import inspect
+from dataclasses import dataclass, field
+
+from nearbench.base.errors import InputError
+from nearbench.index.protocol import Settings
+from nearbench.index.registry import UnknownIndex, find_signature
+from nearbench.index.signature import Signature, Traits
+from nearbench.worker.inventory import Inventory, take_inventory
+from nearbench.worker.job import Trouble
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What an index proposes settings for."""
+
+    rows: int
+    dimensions: int
+    metric: str
+    k: int
+
+
+@dataclass(frozen=True)
+class Mistake:
+    position: int  # among the values that were checked
+    message: str
+
+
+@dataclass
+class Description:
+    mistake: Mistake | None = None  # the caller's: the name leads nowhere, or a value is wrong
+    trouble: Trouble | None = None  # the adapter's: it exists, but cannot be loaded
+    summary: str = ""
+    build: dict[str, str] = field(default_factory=dict)  # each parameter's default
+    search: dict[str, str] = field(default_factory=dict)
+    traits: Traits = Traits()
+    proposals: list[list[Settings]] = field(default_factory=list)  # for each shape
+    inventory: Inventory | None = None
+    # The parent adds these.
+    source: str = ""  # a hash of the adapter's file, and of the loose files that it imports
+    log: str = ""
+
+
+def describe_adapter(name: str, values: list[Settings], shapes: list[Shape]) -> Description:
+    try:
+        signature = find_signature(name)
+    except UnknownIndex as error:
+        return Description(mistake=Mistake(0, str(error)))
+    return Description(
+        mistake=_first_mistake(signature, values),
+        summary=(inspect.getdoc(signature.adapter) or "").partition("\n")[0],
+        build={name: repr(parameter.default) for name, parameter in signature.build.items()},
+        search={name: repr(parameter.default) for name, parameter in signature.search.items()},
+        traits=signature.traits,
+        proposals=[_proposals(signature, shape) for shape in shapes],
+        inventory=take_inventory(signature.adapter.__module__, signature.traits.variables),
+    )
+
+
+def _first_mistake(signature: Signature, values: list[Settings]) -> Mistake | None:
+    for position, params in enumerate(values):
+        try:
+            signature.check(params)
+        except InputError as error:
+            return Mistake(position, str(error))
+    return None
+
+
+def _proposals(signature: Signature, shape: Shape) -> list[Settings]:
+    if shape.metric not in signature.traits.metrics:
+        return []
+    if not signature.traits.proposes:
+        return [{}]
+    return signature.adapter.propose(shape.rows, shape.dimensions, shape.metric, shape.k)  # type: ignore[attr-defined]

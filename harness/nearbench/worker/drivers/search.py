@@ -1,0 +1,37 @@
+"""Plain search: queries one at a time, and then as one batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearbench.index.settings import SearchSettings
+from nearbench.worker.cpu import CpuMeter
+from nearbench.worker.job import QUERIES, Clocks, Phase, Rig
+from nearbench.worker.timing import Pace, Stopwatch
+
+
+@dataclass(frozen=True)
+class SearchStep:
+    k: int
+    settings: SearchSettings
+    pace: Pace
+    changes_index = False
+
+    def warm_up(self, rig: Rig) -> None:
+        search = rig.index.searcher(self.settings.as_params())
+        for count in (1, 4):
+            search(rig.inputs[QUERIES][:count], min(self.k, rig.rows))
+
+    def run(self, rig: Rig) -> list[Phase]:
+        pace = self.pace
+        queries = rig.inputs[QUERIES][pace.first_query : pace.last_query]
+        stopwatch = Stopwatch(rig.index.searcher(self.settings.as_params()), queries, self.k, rig.rows)
+        cpu = CpuMeter(rig.cores)
+        single_s, single_ids = stopwatch.singles(pace.repeat_time, pace.search_time)
+        first_s, ids = stopwatch.largest_batch(float(single_s.mean()), pace.search_time)
+        batch_s, probe_s = stopwatch.repeats(len(ids), first_s, pace.repeat_time)
+        # A server's work is the index's own, though another process does it.
+        busy = not rig.index.signature.traits.served and cpu.others_were_busy()
+        clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, busy)
+        narrow = np.int32 if rig.rows < 2**31 else np.int64
+        return [Phase(pace.first_query, ids.astype(narrow), single_ids.astype(narrow), clocks)]

@@ -1,0 +1,111 @@
+"""What a worker is given, and what it gives back. All of it is plain data."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from nearbench.base.arrays import Array
+from nearbench.index.facade import CheckedIndex
+from nearbench.index.settings import BuildSettings
+
+Status: TypeAlias = Literal["ok", "unsupported", "failed", "timeout", "out_of_memory"]
+# The inputs that every job has.
+VECTORS = "vectors"
+QUERIES = "queries"
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Why a request, or a point, came to nothing."""
+
+    status: Status
+    error: str
+
+
+@dataclass(frozen=True)
+class ArrayRef:
+    """Where an array lies in a job's input file."""
+
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: float  # seconds for the build and any one step
+    max_memory: int | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One build."""
+
+    index: str
+    settings: BuildSettings
+    metric: str
+    threads: int
+    inputs: dict[str, ArrayRef]
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a build cost."""
+
+    build_s: float
+    index_bytes: int
+    peak_bytes: int
+    memory_method: str
+    exact: bool  # the adapter says so, and no wrapper spoils it
+    resident_bytes: int = 0  # the whole process at its peak
+    borrowed_bytes: int = 0  # the part of `index_bytes` that is the input, and so is known exactly
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """Raw seconds."""
+
+    single_s: Array  # for each query sent alone
+    batch_s: Array  # for each repeat of the batch
+    probe_s: Array  # for each repeat of a shorter batch, which shows the noise where the batch is too long to repeat
+    cpu_per_wall: float
+    busy: bool
+
+
+@dataclass
+class Phase:
+    """Queries answered by an index in one state. Plain search has one phase."""
+
+    first_query: int
+    ids: Array
+    single_ids: Array
+    clocks: Clocks
+    # The true distance of each id. The parent adds them, so that every score can be worked out without the data.
+    distances: Array = field(default_factory=lambda: np.empty((0, 0)))
+    single_distances: Array = field(default_factory=lambda: np.empty((0, 0)))
+    own: dict[str, Array] = field(default_factory=dict)  # any further raw values of a workload
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What a step has to work with."""
+
+    index: CheckedIndex
+    rows: int
+    inputs: dict[str, Array]
+    cores: list[int] | None  # those that the worker is pinned to
+
+
+class Step(Protocol):
+    """One measurement on a build. Each workload has a kind of its own, in `drivers`."""
+
+    @property
+    def changes_index(self) -> bool:
+        """If so, the next step gets a new build."""
+
+    def warm_up(self, rig: Rig) -> None:
+        """Make each kind of call on a small throwaway index, so that no compilation is timed."""
+
+    def run(self, rig: Rig) -> list[Phase]: ...
