@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from unittest import mock
@@ -19,8 +20,14 @@ COMMAND = [sys.executable, "-m", "nearbench"]
 
 
 def pytest_configure(config):
-    # A cache of the tests' own, and with it a lock that no other job on the machine shares.
-    os.environ["NEARBENCH_CACHE"] = str(config.rootpath / ".pytest_cache" / "nearbench")
+    # Each test process has a cache of its own, and with it its own machine lock. They share compiled kernels.
+    shared = config.rootpath / ".pytest_cache" / "kernels"
+    own = Path(tempfile.mkdtemp(prefix="nearbench-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(own, ignore_errors=True))
+    shared.mkdir(parents=True, exist_ok=True)
+    (own / "kernels").symlink_to(shared)
+    os.environ["NEARBENCH_CACHE"] = str(own)
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, and spinning threads would starve the others
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every worker compiles every module again
     os.environ.pop("NEARBENCH_TRACEBACK", None)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job inherits it ignored

@@ -188,10 +188,10 @@ class Picky(Dial):
 
 
 class Greedy(Brute):
-    """Keeps four threads busy, whatever it was asked."""
+    """Keeps many threads busy, whatever it was asked."""
 
     def search(self, queries, k):
-        threads = [threading.Thread(target=hashlib.sha256, args=(bytes(20_000_000),)) for _ in range(4)]
+        threads = [threading.Thread(target=hashlib.sha256, args=(bytes(10_000_000),)) for _ in range(32)]
         for thread in threads:
             thread.start()
         for thread in threads:

@@ -44,6 +44,7 @@ def inline_workers():
         # This process has imported far more than a worker would, and its descriptions must not be cached.
         "nearbench.worker.bench.take_inventory": lambda *_: Inventory(),
         "nearbench.worker.describe.take_inventory": lambda *_: None,
+        "os.fsync": lambda _: None,  # it only matters when the power fails
         "nearbench.worker.cpu.CpuMeter.others_were_busy": lambda _: False,
     }
     with ExitStack() as stack:
