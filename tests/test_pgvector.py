@@ -4,11 +4,13 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import psycopg
 import pytest
 
 import nearbench
 from conftest import COMMAND, need, wait_until
+from oracle import awkward
 
 pytestmark = pytest.mark.processes
 
@@ -17,6 +19,7 @@ pytestmark = pytest.mark.processes
 def server():
     need(os.environ.get("NEARBENCH_TEST_POSTGRES"), "a PostgreSQL with pgvector")
     with psycopg.connect(autocommit=True) as connection:
+        connection.execute("SELECT pg_advisory_lock(1)")  # these tests count the server's tables, so they take turns
         yield connection
 
 
@@ -48,6 +51,32 @@ def test_a_run_reports_the_servers_size_and_touches_nothing_else(server, experim
     wait_until(lambda: not our_tables(server))
 
 
+@pytest.mark.parametrize("params", [{}, {"method": "ivfflat", "lists": 100}])
+@pytest.mark.parametrize("k", [100, 1100])
+def test_answers_are_full_and_in_order(server, params, k):
+    vectors, queries = awkward("gaussian", 3000, 8, 5)
+    with nearbench.create("pgvector", **params) as index:
+        index.build(vectors)
+        ids = index.search(queries, k)
+    assert ids.min() >= 0 and (np.diff(np.linalg.norm(vectors[ids] - queries[:, None], axis=2)) > -1e-5).all()
+
+
+@pytest.mark.parametrize("setting", ["1MB", "2GB"])
+def test_memory_is_raised_as_the_build_needs_and_never_lowered(server, monkeypatch, setting):
+    monkeypatch.setenv("PGOPTIONS", f"-c maintenance_work_mem={setting}")
+    with nearbench.create("pgvector", method="ivfflat", lists=1024) as index:
+        index.build(awkward("gaussian", 30_000, 4, 0)[0])
+        (now,) = index.adapter.server.execute("SHOW maintenance_work_mem").fetchone()
+    assert (now == setting) == (setting == "2GB")
+
+
+def test_wide_rows_are_stored_in_half_precision(server):
+    vectors = awkward("gaussian", 60, 3072, 0)[0]
+    with nearbench.create("pgvector") as index:
+        index.build(vectors, "cosine")
+        assert index.search(vectors[:9], 1).ravel().tolist() == list(range(9))
+
+
 def test_the_table_goes_when_the_run_is_killed(server, experiment):
     run = subprocess.Popen(
         [
@@ -67,6 +96,10 @@ def test_the_table_goes_when_the_run_is_killed(server, experiment):
 def test_no_password_is_written_anywhere(server, experiment, monkeypatch, right):
     if not right:
         monkeypatch.setenv("PGPASSWORD", "not-the-password")
-    assert nearbench.run(experiment({"name": "pgvector"})).status[0] == ("ok" if right else "failed")
+    Path("chatty.py").write_text(
+        "import os\nfrom nearbench_adapters.pgvector import Pgvector\nprint('using', os.environ['PGPASSWORD'])\n"
+    )
+    row = nearbench.run(experiment({"name": "chatty.py:Pgvector"})).iloc[0]
+    assert row.status == ("ok" if right else "failed") and "using ***" in Path("results/matrix", row.log).read_text()
     secret = os.environ["PGPASSWORD"].encode()
     assert not [file for file in Path("results").rglob("*.*") if secret in file.read_bytes()]

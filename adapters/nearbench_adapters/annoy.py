@@ -6,6 +6,24 @@ from nearbench import Count, Ids, Settings, Vectors, in_parallel, split_evenly
 METRICS = {"euclidean": "euclidean", "manhattan": "manhattan", "cosine": "angular", "inner_product": "dot"}
 
 
+def _check_compiled_well() -> None:
+    """Annoy's own flags rule out infinity, which it needs. Newer clang then makes it crash, or find one neighbour."""
+    rows = np.random.default_rng(0).random((200, 4)).tolist()
+    for metric in METRICS.values():
+        index = annoy.AnnoyIndex(4, metric)
+        for number, row in enumerate(rows):
+            index.add_item(number, row)
+        index.build(2, n_jobs=1)
+        if len(index.get_nns_by_vector(rows[0], len(rows), 10 * len(rows))) < len(rows):
+            raise RuntimeError(
+                "this Annoy was miscompiled, and loses neighbours. In nearbench's folder, run: "
+                "ANNOY_COMPILER_ARGS=$(cat annoy.flags) pip install --force-reinstall --no-cache-dir annoy"
+            )
+
+
+_check_compiled_well()
+
+
 class Annoy:
     """Annoy's forest of random hyperplane trees. `search_k` defaults to k times `trees`."""
 

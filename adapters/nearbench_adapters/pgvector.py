@@ -10,11 +10,16 @@ METRICS = {"euclidean": "l2 <->", "manhattan": "l1 <+>", "cosine": "cosine <=>",
 MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.ProgramLimitExceeded)
 
 
+# Wider rows than this can be indexed only in half precision.
+MOST_FULL_COLUMNS = 2000
+MOST_EF_SEARCH = 1000
+
+
 class VectorDumper(psycopg.adapt.Dumper):
     format = psycopg.pq.Format.BINARY
 
     def dump(self, row: Any) -> bytes:
-        return struct.pack(">hh", len(row), 0) + row.astype(">f4").tobytes()
+        return struct.pack(">hh", len(row), 0) + row.astype(">f4" if len(row) <= MOST_FULL_COLUMNS else ">f2").tobytes()
 
 
 class Pgvector:
@@ -32,23 +37,19 @@ class Pgvector:
     ) -> None:
         given = {"m": m, "ef_construction": ef_construction, "lists": lists}
         self.method = method
+        self.lists = lists or 100
         self.options = ", ".join(f"{name} = {n:d}" for name, n in given.items() if n)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.server: Any = psycopg.connect(autocommit=True, connect_timeout=10)
-        if not (kind := psycopg.types.TypeInfo.fetch(self.server, "vector")):
-            raise RuntimeError("this database lacks pgvector; have its owner run CREATE EXTENSION vector")
-        self.server.adapters.register_dumper(np.ndarray, type("Dumper", (VectorDumper,), {"oid": kind.oid}))
-        # The server drops a temporary table when its client dies, and looks for that mid-statement too.
-        room = f"{64 + 3 * (vectors.nbytes + 200 * len(vectors)) // 2**20}MB"
-        self._set(client_connection_check_interval=500, temp_buffers=room, maintenance_work_mem=room)
-        self._set(enable_seqscan="off", jit="off")
+        rows, columns = vectors.shape
+        storage = "vector" if columns <= MOST_FULL_COLUMNS else "halfvec"
+        kind = self._connect(storage)
+        self._make_room(rows, vectors.nbytes)
         operators, self.operator = METRICS[metric].split()
         self.applied: tuple[int | None, ...] = ()
-        table = f"CREATE TEMP TABLE nearbench (id integer, embedding vector({vectors.shape[1]}))"
-        index = (
-            f"CREATE INDEX nearbench_index ON pg_temp.nearbench USING {self.method} (embedding vector_{operators}_ops)"
-        )
+        table = f"CREATE TEMP TABLE nearbench (id integer, embedding {storage}({columns}))"
+        index = f"CREATE INDEX nearbench_index ON pg_temp.nearbench USING {self.method}"
+        index += f" (embedding {storage}_{operators}_ops)"
         try:
             self.server.execute(f"{table}; ALTER TABLE pg_temp.nearbench ALTER embedding SET STORAGE PLAIN")
             with self.server.cursor().copy("COPY pg_temp.nearbench FROM STDIN (FORMAT BINARY)") as copy:
@@ -59,12 +60,47 @@ class Pgvector:
         except MISFITS as error:
             raise Unsupported(f"pgvector's {self.method}: {error.diag.message_primary}") from None
 
+    def _connect(self, storage: str) -> Any:
+        """Returns the server's description of the type `storage`."""
+        self.server: Any = psycopg.connect(autocommit=True, connect_timeout=10)
+        found = self.server.execute("SELECT extversion FROM pg_extension WHERE extname = 'vector'").fetchone()
+        if not found:
+            raise RuntimeError("this database lacks pgvector; have its owner run CREATE EXTENSION vector")
+        if not (kind := psycopg.types.TypeInfo.fetch(self.server, storage)):
+            raise Unsupported(f"rows of over {MOST_FULL_COLUMNS} columns need pgvector 0.7, and this is {found[0]}")
+        self.server.adapters.register_dumper(np.ndarray, type("Dumper", (VectorDumper,), {"oid": kind.oid}))
+        # The server drops a temporary table when its client dies, and looks for that mid-statement too.
+        self._set(client_connection_check_interval=500, enable_seqscan="off", jit="off")
+        self.scans_on = [int(part) for part in found[0].split(".")[:2]] >= [0, 8]
+        if self.scans_on:  # until it has k rows
+            self._set(**{"hnsw.iterative_scan": "strict_order", "ivfflat.iterative_scan": "relaxed_order"})
+        return kind
+
+    def _make_room(self, rows: int, vector_bytes: int) -> None:
+        """For the table and the build. A setting that is high enough stays as it is."""
+        needed = 3 * (vector_bytes + 200 * rows)
+        if self.method == "ivfflat":  # its k-means keeps a bound for each sampled row and list
+            needed += 4 * self.lists * (max(50 * self.lists, 10_000) + self.lists)
+        raise_setting = "SELECT set_config(%(name)s, %(value)s, false)"
+        raise_setting += " WHERE pg_size_bytes(current_setting(%(name)s)) < pg_size_bytes(%(value)s)"
+        for name in ("temp_buffers", "maintenance_work_mem"):
+            self.server.execute(raise_setting, {"name": name, "value": f"{64 + needed // 2**20}MB"})
+
     def search(self, queries: Vectors, k: int, *, ef_search: Count | None = None, probes: Count | None = None) -> Ids:
-        select = f"SELECT id FROM pg_temp.nearbench ORDER BY embedding {self.operator} %b LIMIT {k:d}"
+        nearest = f"SELECT id, embedding {self.operator} %b AS distance FROM pg_temp.nearbench ORDER BY 2 LIMIT {k:d}"
+        select = f"SELECT id FROM ({nearest}) AS nearest"
+        if self.method == "ivfflat":  # rows from further lists come out of order; "+ 0" makes the server sort again
+            select += " ORDER BY distance + 0"
         if self.applied != (k, ef_search, probes):
-            if (probes if self.method == "hnsw" else ef_search) or (ef_search or 0) > 1000:
-                raise Unsupported("pgvector's hnsw takes ef_search up to 1000, and its ivfflat takes probes")
-            self._set(**{"hnsw.ef_search": ef_search or 40, "ivfflat.probes": probes or 1})
+            if (probes if self.method == "hnsw" else ef_search) or (ef_search or 0) > MOST_EF_SEARCH:
+                raise Unsupported(
+                    f"pgvector's hnsw takes ef_search up to {MOST_EF_SEARCH}, and its ivfflat takes probes"
+                )
+            if self.method == "hnsw" and k > MOST_EF_SEARCH and not self.scans_on:
+                raise Unsupported(f"k above {MOST_EF_SEARCH} needs pgvector 0.8")
+            # As in other libraries, the list of candidates is never shorter than the answer.
+            effort = min(max(ef_search or 40, k), MOST_EF_SEARCH)
+            self._set(**{"hnsw.ef_search": effort, "ivfflat.probes": probes or 1})
             plan = self.server.execute(f"EXPLAIN {select}", [queries[0]]).fetchall()
             if "nearbench_index" not in str(plan):
                 raise RuntimeError("PostgreSQL's planner does not use the index for this search")

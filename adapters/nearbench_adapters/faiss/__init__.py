@@ -1,8 +1,11 @@
 import re
+from typing import Any
 
 import faiss
+import numpy as np
 
 from nearbench import Count, Ids, InputError, Settings, Unsupported, Vectors, effort_ladder, far_from_zero, unit_rows
+from nearbench_adapters.faiss.parts import check_fit, knobs_of, ranks_by, skip_polysemous_training
 
 METRICS = {
     "euclidean": faiss.METRIC_L2,
@@ -10,12 +13,6 @@ METRICS = {
     "chebyshev": faiss.METRIC_Linf,
     "cosine": faiss.METRIC_INNER_PRODUCT,
     "inner_product": faiss.METRIC_INNER_PRODUCT,
-}
-# Our name for each search parameter: FAISS's name, the factory part that has it, and its default.
-KNOBS = {
-    "nprobe": ("nprobe", "IVF|IMI", 1),
-    "ef_search": ("efSearch", "^(.*,)?HNSW", 16),
-    "k_factor": ("k_factor_rf", "RFlat|Refine", 1),
 }
 
 
@@ -28,26 +25,44 @@ class Faiss:
         self.factory = factory
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self._decline_misfits(len(vectors), metric)
-        faiss.omp_set_num_threads(threads)
         self.metric = metric
         self.threads = threads
-        self.applied: tuple[int | None, ...] = ()
         # Big batches are ranked by |x|² - 2xq in float32, which loses the order far from the origin.
         self.shift = far_from_zero(vectors, metric, spreads=8)
-        # Polysemous training takes 20 times longer, and only serves a search mode that is never set.
-        factory = re.sub(r"(?<![A-Z_])(PQ\d+(?:x\d+)?)(?=,|$)", r"\1np", self.factory)
         vectors = self._prepared(vectors)
-        # Unit rows rank the same by distance as by cosine, and only distance survives centring.
-        theirs = faiss.METRIC_L2 if "PCA" in factory else METRICS[metric]
+        self.index = self._empty_index(vectors.shape[1])
+        check_fit(self.index, len(vectors))
+        skip_polysemous_training(self.index)
+        self.knobs = knobs_of(self.index)
+        self.applied: tuple[int | None, ...] = ()
+        callers_threads = self._use_threads(threads)
         try:
-            self.index = faiss.index_factory(vectors.shape[1], factory, theirs)
             self.index.train(vectors)
+            if isinstance(self.index, faiss.IndexIDMap):
+                self.index.add_with_ids(vectors, np.arange(len(vectors)))
+            else:
+                self.index.add(vectors)
         except RuntimeError as error:
-            reason = re.split(r"\.(?:cpp|h):\d+: (?:Error: )?", str(error))[-1].strip()
-            kind = InputError if "could not parse" in reason else Unsupported
-            raise kind(f"FAISS cannot make {self.factory!r} of {vectors.shape} vectors: {reason}") from None
-        self.index.add(vectors)
+            raise Unsupported(
+                f"FAISS cannot make {self.factory!r} of {vectors.shape} vectors: {_reason(error)}"
+            ) from None
+        finally:
+            self._use_threads(callers_threads)
+
+    def _empty_index(self, columns: int) -> Any:
+        # Unit rows rank the same by distance as by cosine, and some indexes know only distance.
+        wanted = [METRICS[self.metric], faiss.METRIC_L2] if self.metric == "cosine" else [METRICS[self.metric]]
+        reason = f"it would not rank by {self.metric}"
+        for theirs in wanted:
+            try:
+                index = faiss.index_factory(columns, self.factory, theirs)
+            except RuntimeError as error:
+                reason = _reason(error)
+                continue
+            if ranks_by(index, theirs):
+                return index
+        kind = InputError if "could not parse" in reason else Unsupported
+        raise kind(f"FAISS cannot make {self.factory!r} for {columns} columns and {self.metric}: {reason}")
 
     def search(
         self,
@@ -58,31 +73,31 @@ class Faiss:
         ef_search: Count | None = None,
         k_factor: Count | None = None,
     ) -> Ids:
-        faiss.omp_set_num_threads(self.threads)  # it holds for the calling thread only
-        if self.applied != (values := (nprobe, ef_search, k_factor)):
+        if self.applied != (nprobe, ef_search, k_factor):
             self.applied = ()
-            for (name, (theirs, part, default)), value in zip(KNOBS.items(), values, strict=True):
-                if re.search(part, self.factory):
-                    faiss.ParameterSpace().set_index_parameter(self.index, theirs, value or default)
+            for name, value in (("nprobe", nprobe), ("ef_search", ef_search), ("k_factor", k_factor)):
+                if name in self.knobs:
+                    self.knobs[name].set(value)
                 elif value is not None:
                     raise Unsupported(f"{name} does not apply to {self.factory!r}")
-            self.applied = values
-        return self.index.search(self._prepared(queries), k)[1]
+            self.applied = nprobe, ef_search, k_factor
+        callers_threads = self._use_threads(self.threads)
+        try:
+            return self.index.search(self._prepared(queries), k)[1]
+        finally:
+            self._use_threads(callers_threads)
+
+    @staticmethod
+    def _use_threads(threads: int) -> int:
+        """Returns the number before. It holds for all OpenMP work on the calling thread, so it is put back."""
+        before = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(threads)
+        return before
 
     def _prepared(self, rows: Vectors) -> Vectors:
         if self.metric == "cosine":
             return unit_rows(rows)
         return rows if self.shift is None else rows - self.shift.astype(rows.dtype)
-
-    def _decline_misfits(self, rows: int, metric: str) -> None:
-        lists = re.search(r"IVF(\d+)", self.factory)
-        if lists and int(lists[1]) > rows:
-            raise Unsupported(f"{lists[0]} needs at least {lists[1]} rows, and there are {rows}")
-        # Other indexes accept these metrics and then rank by something else.
-        if metric in ("manhattan", "chebyshev") and not re.fullmatch(r"Flat|HNSW\d*(,Flat)?", self.factory):
-            raise Unsupported(f"with {metric}, FAISS is right only for Flat and HNSW")
-        if metric == "inner_product" and "PCA" in self.factory:
-            raise Unsupported("FAISS's PCA centres the rows, which changes inner products; use `pca`")
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
@@ -99,3 +114,8 @@ class Faiss:
                     proposals.append({"factory": factory, "nprobe": probes, "k_factor": 2 * span})
         efforts = sorted({max(1, k // 3), *effort_ladder(rows, k)})
         return [*proposals, {"factory": "HNSW16", "ef_search": efforts}]
+
+
+def _reason(error: RuntimeError) -> str:
+    """Without the C++ signature and path that come before it."""
+    return re.split(r"\.(?:cpp|h):\d+: (?:Error: )?", str(error))[-1].strip()

@@ -1,0 +1,79 @@
+"""What a FAISS index takes and does, asked of the index itself. Its factory string does not tell."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import faiss
+
+from nearbench import Unsupported
+
+# These subtract the mean, which changes inner products.
+_CENTRING = (faiss.PCAMatrix, faiss.CenteringTransform, faiss.ITQTransform)
+# Other indexes accept manhattan and chebyshev, and then rank by something else.
+_TAKE_ANY_METRIC = (faiss.IndexFlat, faiss.IndexHNSW, faiss.IndexIDMap)
+
+
+def _parts(index: Any, with_quantizers: bool = True) -> Iterator[Any]:
+    """The index and those inside it, outermost first. A quantizer only chooses the lists to scan."""
+    yield index
+    members = ["index", "base_index", "refine_index", "storage"]
+    if with_quantizers:
+        members.append("quantizer")
+    for member in members:
+        inner = getattr(index, member, None)
+        if isinstance(inner, faiss.Index):
+            yield from _parts(faiss.downcast_index(inner), with_quantizers)
+
+
+def ranks_by(index: Any, metric: int) -> bool:
+    """Several factories take a metric, and silently build for L2."""
+    for part in _parts(index, with_quantizers=False):
+        if part.metric_type != metric:
+            return False
+        if metric not in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT) and not isinstance(part, _TAKE_ANY_METRIC):
+            return False
+        if metric == faiss.METRIC_INNER_PRODUCT and isinstance(part, faiss.IndexPreTransform):
+            transforms = [faiss.downcast_VectorTransform(part.chain.at(step)) for step in range(part.chain.size())]
+            if any(isinstance(transform, _CENTRING) for transform in transforms):
+                return False
+    return True
+
+
+def check_fit(index: Any, rows: int) -> None:
+    for part in _parts(index, with_quantizers=False):
+        # A quantizer that is a product of smaller ones needs only as many rows as each of those.
+        is_product = isinstance(part, faiss.IndexIVF) and part.quantizer_trains_alone in (1, "\x01")
+        if isinstance(part, faiss.IndexIVF) and part.nlist > rows and not is_product:
+            raise Unsupported(f"IVF{part.nlist} needs at least {part.nlist} rows, and there are {rows}")
+
+
+def skip_polysemous_training(index: Any) -> None:
+    """It takes 20 times longer, and serves only a search mode that is never set."""
+    for part in _parts(index):
+        if hasattr(part, "do_polysemous_training"):
+            part.do_polysemous_training = False
+
+
+@dataclass(frozen=True)
+class Knob:
+    owner: Any
+    attribute: str
+    default: float
+
+    def set(self, value: int | None) -> None:
+        setattr(self.owner, self.attribute, value or self.default)
+
+
+def knobs_of(index: Any) -> dict[str, Knob]:
+    """By our name for each search parameter, the outermost part that has it."""
+    knobs: dict[str, Knob] = {}
+    for part in _parts(index):
+        places = {"nprobe": (part, "nprobe"), "k_factor": (part, "k_factor")}
+        places["ef_search"] = (
+            (part.nsg, "search_L") if hasattr(part, "nsg") else (getattr(part, "hnsw", None), "efSearch")
+        )
+        for name, (owner, attribute) in places.items():
+            if name not in knobs and hasattr(owner, attribute):
+                knobs[name] = Knob(owner, attribute, getattr(owner, attribute))
+    return knobs
