@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import gc
 import io
 import os
@@ -93,7 +94,7 @@ def searches():
 def write_experiment(folder, *indexes, source="iris", dataset=(), **top):
     path = folder / "matrix.toml"
     tables = {"dataset": [{"source": str(source), **dict(dataset)}], "index": list(indexes)}
-    path.write_text(tomli_w.dumps({"repeat_time": 0.005, **top, **tables}), encoding="utf-8")
+    path.write_text(tomli_w.dumps({"repeat_time": 0.005, "rounds": 0, **top, **tables}), encoding="utf-8")
     return path
 
 
@@ -109,10 +110,26 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def turn(request, tmp_path_factory):
+    """A test marked `alone` waits for the others to end, and they wait at the gate until it has."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+    with (shared / "gate.lock").open("w") as gate, (shared / "room.lock").open("w") as room:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        fcntl.flock(room, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(gate, fcntl.LOCK_UN)
+        yield
+
+
+@pytest.fixture(autouse=True)
 def workers(request):
     from inline import inline_workers
 
-    with contextlib.nullcontext() if request.node.get_closest_marker("processes") else inline_workers():
+    with (
+        contextlib.nullcontext() if request.node.get_closest_marker("processes") else inline_workers(),
+        mock.patch("nearbench.running.executor.becomes_quiet", lambda: True),  # other tests run beside this one
+    ):
         yield
 
 

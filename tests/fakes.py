@@ -104,6 +104,10 @@ class BadSearch(Brute):
 class Logged(Brute):
     """Notes each search setting in searches.txt, and waits while a file named after the setting exists."""
 
+    def memory_bytes(self):
+        """As a server it is never found busy, so the load of other tests cannot make it be measured again."""
+        return 1
+
     def build(self, vectors, metric, threads):
         super().build(vectors, metric, threads)
         with Path("builds.txt").open("a") as file:
@@ -130,6 +134,40 @@ class Tidy(BadBuild):
     def close(self):
         if hasattr(self, "folder"):
             Path(self.folder).rmdir()
+
+
+class Metered(Brute):
+    """Moves a made-up clock: by `cost` tenths of a millisecond a query, times a factor that differs with each build."""
+
+    def __init__(self, cost=1.0, noise=0.0):
+        self.cost, self.noise = cost, noise
+
+    def build(self, vectors, metric, threads):
+        super().build(vectors, metric, threads)
+        with Path("builds.txt").open("a") as file:
+            print(self.cost, file=file)
+        earlier = Path("builds.txt").read_text().split().count(str(self.cost)) // 2 + (self.cost > 1)
+        self.seconds = 1e-4 * self.cost * (1 + self.noise * (-1) ** earlier) * float(os.environ.get("FAKE_SLOWDOWN", 1))
+
+    def search(self, queries, k):
+        os.environ["FAKE_CLOCK"] = repr(float(os.environ["FAKE_CLOCK"]) + self.seconds * len(queries))
+        return super().search(queries, k)
+
+
+class Blabber(Brute):
+    """Says all that it knows."""
+
+    def __init__(self, url="", api_key="", fail=False, quiet=False):
+        self.story = f"connecting to {url} with {api_key}, or else {os.environ['DATABASE_URL']}"
+        self.story += f" by {os.environ['SERVICE_TOKEN']}; is {url.split(':')[-1].split('@')[0]} wrong?"
+        self.fail, self.quiet = fail, quiet
+
+    def build(self, vectors, metric, threads):
+        if not self.quiet:
+            print(self.story)
+        if self.fail:
+            raise ConnectionError(self.story)
+        super().build(vectors, metric, threads)
 
 
 class Moody(Brute):
@@ -188,10 +226,10 @@ class Picky(Dial):
 
 
 class Greedy(Brute):
-    """Keeps many threads busy, whatever it was asked."""
+    """Keeps four threads busy, whatever it was asked."""
 
     def search(self, queries, k):
-        threads = [threading.Thread(target=hashlib.sha256, args=(bytes(10_000_000),)) for _ in range(32)]
+        threads = [threading.Thread(target=hashlib.sha256, args=(bytes(20_000_000),)) for _ in range(4)]
         for thread in threads:
             thread.start()
         for thread in threads:

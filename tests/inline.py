@@ -14,12 +14,12 @@ ONE_AT_A_TIME = threading.Lock()
 class InlineWorker:
     log = ""
 
-    def __init__(self, *_):
-        self.bench, self.alive = Bench(None), True
+    def __init__(self, threads=None, max_memory=None, descriptors=(), on_wait=None, secrets=()):
+        self.bench, self.alive, self.secrets = Bench(None), True, set(secrets)
 
     def call(self, request, arguments, reply, patience):
         with ONE_AT_A_TIME:
-            return read_reply(reply, self.bench.answer(request, arguments))
+            return read_reply(reply, self.bench.answer(request, arguments), self.secrets)
 
     def check_memory(self, resident):
         pass

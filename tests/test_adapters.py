@@ -14,8 +14,8 @@ import pytest
 import nearbench
 from conftest import cli, real_cli
 from fakes import Brute, Greedy
+from nearbench.base.limits import available_cores
 from nearbench.base.metrics import METRICS
-from nearbench.base.threads import available_cores
 from oracle import assert_nearest, awkward
 
 
@@ -81,7 +81,9 @@ BREAKERS = {
 }
 
 
-@pytest.mark.parametrize("promise", nearbench.CHECKS)
+@pytest.mark.parametrize(
+    "promise", [pytest.param(name, marks=[pytest.mark.alone] if name == "threads" else []) for name in nearbench.CHECKS]
+)
 def test_each_check_catches_an_adapter_that_breaks_it(promise):
     if promise == "threads" and available_cores() < 2:
         pytest.skip("one core cannot be exceeded")
@@ -137,6 +139,69 @@ def test_the_facade_checks_and_remembers_defaults():
         index.search(queries, factory="Flat")
     with pytest.raises(nearbench.Unsupported, match="does not take cosine"):
         nearbench.create("kdtree").build(vectors, "cosine")
+
+
+FACTORIES = [
+    *("Flat", "SQ8", "PQ8x4", "PQ8x4fs", "LSH", "IDMap,Flat", "IDMap2,HNSW8", "PCA16,Flat", "OPQ4,PQ4x4", "RaBitQ"),
+    *("HNSW8,PQ8x4", "HNSW8,SQ8", "NSG16,PQ8x4", "NSG16", "HNSW8,16+PQ4", "IVF8,PQ8x4fs,RFlat", "IMI2x2,Flat"),
+]
+
+
+@pytest.mark.parametrize("factory", FACTORIES)
+def test_faiss_ranks_by_the_metric_or_declines(factory):
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(340, 16)) * random.uniform(0.3, 3, (340, 1)) + 0.5).astype(np.float32)
+    vectors, queries = rows[:300], rows[300:]
+    taken = []
+    for metric in ("euclidean", "cosine", "inner_product"):
+        index = nearbench.create("faiss", factory=factory)
+        try:
+            index.build(vectors, metric, 1)
+        except nearbench.Unsupported:
+            continue
+        taken.append(metric)
+        ids = index.search(queries, 10)
+        true = {name: nearbench.exact_neighbors(vectors, queries, 10, name)[0] for name in ("euclidean", metric)}
+        recalls = {name: (ids[:, :, None] == true[name][:, None]).any(axis=2).mean() for name in true}
+        assert recalls[metric] > 0.1 and (metric != "inner_product" or recalls[metric] > recalls["euclidean"])
+    assert taken[:2] == ["euclidean", "cosine"]
+
+
+@pytest.mark.parametrize(
+    ("factory", "low", "high"),
+    [
+        ("IVF64_HNSW4,Flat", {"nprobe": 2, "ef_search": 1}, {"nprobe": 2, "ef_search": 64}),
+        ("IVF64(IVF4,PQ8x4fs,RFlat),Flat", {"nprobe": 1}, {"nprobe": 8, "k_factor": 4}),
+        ("IDMap,NSG8", {"ef_search": 10}, {"ef_search": 200}),
+    ],
+)
+def test_faiss_finds_its_search_parameters_in_any_part(factory, low, high):
+    vectors, queries = awkward("gaussian", 2000, 16, 100)
+    index = nearbench.create("faiss", factory=factory)
+    index.build(vectors, threads=1)
+    true = nearbench.exact_neighbors(vectors, queries)[0]
+    assert (index.search(queries, **low) == true).mean() < (index.search(queries, **high) == true).mean()
+
+
+def test_faiss_leaves_the_callers_thread_count_alone():
+    import faiss
+
+    before = faiss.omp_get_max_threads()
+    index = nearbench.create("faiss")
+    index.build(np.eye(9), threads=before + 1)
+    index.search(np.eye(9), 1)
+    assert faiss.omp_get_max_threads() == before
+
+
+@pytest.mark.processes
+def test_a_miscompiled_annoy_is_never_ok(tmp_path, monkeypatch, experiment):
+    (tmp_path / "annoy.py").write_text(
+        "class AnnoyIndex:\n    __init__ = add_item = build = set_seed = lambda *a, **k: None\n"
+        "    get_nns_by_vector = lambda *a: [0]\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    row = nearbench.run(experiment({"name": "annoy"})).iloc[0]
+    assert row.status == "failed" and "ANNOY_COMPILER_ARGS" in row.error
 
 
 def test_usearch_before_faiss_does_not_crash():

@@ -9,7 +9,8 @@ import pytest
 import nearbench
 from conftest import fake
 from nearbench.base.intervals import quantile_interval, share_interval, student_t, time_interval
-from nearbench.base.threads import available_cores
+from nearbench.base.limits import available_cores
+from nearbench.running.machine import becomes_quiet
 from nearbench.worker import timing
 
 pytestmark = pytest.mark.processes
@@ -86,11 +87,13 @@ def test_threads_bind_even_a_library_that_ignores_them(experiment):
     assert "openblas" in results.blas[0] and "faiss-cpu" in results.versions[0] and "faiss" not in results.versions[1]
 
 
-def test_a_busy_machine_is_flagged(experiment):
+def test_a_busy_machine_is_flagged(experiment, monkeypatch):
+    monkeypatch.setattr("nearbench.running.machine._WATCHES", 2)
     spin = "import time\nend = time.time() + 60\nwhile time.time() < end: pass"
     hogs = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(available_cores())]
     try:
         assert nearbench.run(experiment(fake("Sleeper", each_call=0.02))).busy[0]
+        assert not becomes_quiet()
     finally:
         for hog in hogs:
             hog.kill()
@@ -109,6 +112,6 @@ def test_intervals_cover_the_truth_about_19_times_in_20():
         "one repeat": (1, lambda: time_interval(random.lognormal(0, 0.1, 1), random.lognormal(-3, 0.1, 8))),
     }
     for name, (truth, draw) in trials.items():
-        covered = np.mean([low <= truth <= high for _, low, high in (draw() for _ in range(600))])
+        covered = np.mean([found.low <= truth <= found.high for found in (draw() for _ in range(600))])
         assert 0.92 <= covered <= 0.995, (name, covered)
     assert [student_t(n) for n in (2, 5, 30)] == pytest.approx([4.303, 2.571, 2.042], rel=0.01)

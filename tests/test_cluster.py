@@ -13,6 +13,8 @@ import pytest
 import nearbench
 from conftest import COMMAND, cli, fake, is_gone, searches, wait_until
 from nearbench.base.cache import cache_folder
+from nearbench.results.outcome import Outcome
+from nearbench.results.store import Store
 
 pytestmark = pytest.mark.processes
 
@@ -79,11 +81,24 @@ def test_a_lost_worker_and_a_lost_client_change_nothing(cluster, experiment):
     client.wait()
     Path("hold-2").unlink()
 
-    resumed = cli(*command[3:])
-    assert resumed.returncode == 0 and "5 points, 3 to measure" in resumed.stderr
-    assert "5 points, 0 to measure" in cli(*command[3:]).stderr
+    def disturbed():
+        """By the other tests. Such points are rightly measured again."""
+        stored = Store(Path("remote"))
+        return sum(stored.load(Outcome, name).is_busy for name in stored.newest_outcomes().values())
+
+    for missing in (3, 0):
+        expected = f"5 points, {missing + disturbed()} to measure"
+        resumed = cli(*command[3:])
+        assert resumed.returncode == 0 and expected in resumed.stderr
     columns = ["index", "params", "machine", "status", "recall", "accuracy"]
     pd.testing.assert_frame_equal(nearbench.load_results("remote")[columns], nearbench.run(path, "local")[columns])
+
+
+def test_contenders_are_timed_again_on_their_own_machine(cluster, experiment, monkeypatch):
+    address, add_worker = cluster
+    add_worker()
+    monkeypatch.setattr("nearbench.running.cluster.ClusterExecutor.becomes_quiet", lambda *_: True)
+    assert nearbench.run(experiment(fake("Logged"), rounds=1), scheduler=address).n_rounds[0] == 1
 
 
 def test_ctrl_c_ends_the_remote_job_and_takes_its_data_away(cluster, experiment):

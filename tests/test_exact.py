@@ -112,6 +112,7 @@ def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
 
 def test_the_portable_path_passes_the_same_tests():
     portable = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    portable.pop("PYTEST_XDIST_WORKER", None)
     files = [__file__, __file__.replace("test_exact", "test_kdtree")]
     command = [sys.executable, "-m", "pytest", "-q", "--numprocesses=0", *files, "-k", "test_scan or lowest_id"]
     done = subprocess.run(command, env=portable, capture_output=True, text=True)

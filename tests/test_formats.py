@@ -181,7 +181,7 @@ def test_a_files_own_truth_is_checked_against_ours(capsys):
     assert "disagree" not in capsys.readouterr().err
     ids[1] = ids[0]
     Path("gt.ibin").write_bytes(big_ann(ids, "<i4") + bytes(4 * ids.size))
-    nearbench.run("a.hdf5", neighbors="gt.ibin", index="linear")
+    nearbench.run("a.hdf5", neighbors="gt.ibin", index="linear", rounds=0, repeat_time=0.005)
     assert "disagree with the exact ones on 1 of 5 queries" in capsys.readouterr().err
 
 

@@ -113,6 +113,27 @@ def test_image_data_shows_its_mistakes():
     assert "Confusion matrix" in text and len(list(Path("study_files").glob("*worst-mistakes.png"))) == 1
 
 
+def test_a_vote_does_not_depend_on_neighbours_beyond_it():
+    ids, distances, targets = np.array([[0, 1, 2]]), np.array([[0.5, 0.0, 0.7]]), np.array([0, 1, 0])
+    assert predict(ids, neighbor_weights(ids, distances), targets, [1, 2, 3]).ravel().tolist() == [0, 1, 1]
+    assert predict(ids, neighbor_weights(ids, distances), targets + 0.5, [1, 3]).ravel().tolist() == [0.5, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "are_classes"),
+    [
+        ("class", np.r_[np.arange(100).repeat(5), 7, 7], True),
+        ("target", np.arange(100).repeat(5), True),
+        ("target", np.random.default_rng(0).integers(0, 100, 500), False),
+        ("label", np.arange(500) * 7 % 499, False),
+    ],
+)
+def test_many_whole_numbers_are_classes_when_named_or_balanced_so(name, labels, are_classes):
+    frame = pd.DataFrame({"x": np.random.default_rng(0).random(len(labels)), name: labels})
+    table = nearbench.knn_study(frame, k=1, scaling="none", metric="euclidean", repeats=1)
+    assert ("cv_rmse" not in table) == are_classes
+
+
 def test_awkward_labels(capsys):
     with pytest.raises(ValueError, match="no label to predict; name its column or .npy file with --label.*kind"):
         nearbench.knn_study(pd.DataFrame(X).assign(kind=CLASSES))

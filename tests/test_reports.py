@@ -192,6 +192,24 @@ def test_diff_needs_both_the_floor_and_the_noise(stored):
     assert done.returncode == 1 and "0.77x" in done.stdout and cli("diff", old, slow, "--floor", "50%").returncode == 0
 
 
+@pytest.mark.parametrize("finished_points", [0, 5])
+def test_diff_never_passes_an_unfinished_run(stored, finished_points):
+    store = Store(stored("new"))
+    manifest = store.manifest(1)
+    manifest.points[finished_points:] = [replace(e, status=None, file=None) for e in manifest.points[finished_points:]]
+    store.save_manifest(replace(manifest, finished=False))
+    done = cli("diff", stored("old"), "new", "--allow-gone")
+    assert done.returncode == 1 and "unfinished" in done.stdout and regressed("old", "new") == {"run"}
+
+
+def test_diff_pairs_queries_by_identity(experiment):
+    path = experiment({"name": "annoy", "trees": 1, "search_k": 10}, source="digits", threads=1)
+    nearbench.run(path, "ran")
+    nearbench.tune(path, 0.1, out="tuned")
+    recall = nearbench.diff("ran", "tuned").query("measure == 'recall'").iloc[0]
+    assert (recall.change, recall.low, recall.high) == (0, 0, 0) and recall.old == recall.new < 0.9
+
+
 def test_diff_sees_lost_recall_broken_points_and_changed_matrices(stored):
     def lose_a_neighbor(number, entry, outcome):
         if number == 1:
@@ -204,5 +222,7 @@ def test_diff_sees_lost_recall_broken_points_and_changed_matrices(stored):
     ) == {"status"}
     changes = nearbench.diff(stored("first", keep=slice(2)), stored("last", keep=slice(1, 3)))
     assert changes.verdict[changes.measure == "point"].tolist() == ["gone", "added"]
+    assert [cli("diff", "first", "last", *flag).returncode for flag in ([], ["--allow-gone"])] == [1, 0]
+    assert cli("diff", stored("was", keep=slice(1, 2)), stored("is", keep=slice(2, 3))).returncode == 1
     with pytest.raises(ValueError, match="no point in common"):
         nearbench.diff(stored("one", keep=slice(1)), stored("other", keep=slice(1, 2)))

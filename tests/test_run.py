@@ -127,7 +127,7 @@ def test_a_fault_of_ours_is_not_blamed_on_the_input(monkeypatch):
 def test_a_caller_can_silence_the_progress(experiment, capsys):
     with nearbench.progress.silenced():
         nearbench.run(experiment(fake("Brute")))
-        nearbench.tune("iris", 0.5, index=fake("Dial")["name"], repeat_time=0.002)
+        nearbench.tune("iris", 0.5, index=fake("Dial")["name"], repeat_time=0.005, rounds=0)
         nearbench.knn_study("iris", k=1, repeats=1)
     assert capsys.readouterr() == ("", "")
     nearbench.run(experiment(fake("Brute")))
@@ -136,24 +136,25 @@ def test_a_caller_can_silence_the_progress(experiment, capsys):
 
 def test_the_proposed_matrix_is_written_and_runs_as_it_stands(tmp_path):
     np.save("points.npy", np.random.default_rng(0).random((300, 5)))
-    first = nearbench.run("points.npy", repeat_time=0.02)
+    first = nearbench.run("points.npy", repeat_time=0.005, rounds=0)
     assert {"linear", "kdtree", "faiss", "annoy", "sklearn"} <= set(first["index"]) and "pgvector" not in set(
         first["index"]
     )
     written = tmp_path / "results/points/experiment.toml"
     pd.testing.assert_frame_equal(nearbench.run(written, written.parent), first)
     written.write_text(edited := written.read_text() + "# mine now\n")
-    nearbench.run("points.npy", repeat_time=0.02)
+    nearbench.run("points.npy", repeat_time=0.005, rounds=0)
     assert written.read_text() == edited and written.with_name("experiment-2.toml").exists()
 
 
 def test_arrays_and_frames_from_a_script_with_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(
         "import sys, nearbench, numpy as np, pandas as pd\n"
-        "rows = np.random.default_rng(0).random((90, 3))\n"
+        "rows, quick = np.random.default_rng(0).random((90, 3)), {'rounds': 0, 'repeat_time': 0.005}\n"
         "frame = pd.DataFrame(rows).assign(kind=np.where(rows[:, 0] > 0.5, 'a', 'b'))\n"
-        "print(nearbench.run(frame, 'a', label='kind', index='faiss', k=1).accuracy.notna().all())\n"
-        "print(nearbench.run(rows, 'b', queries=rows[:5], index='annoy').n_queries[0], 'faiss' in sys.modules)\n"
+        "print(nearbench.run(frame, 'a', label='kind', index='faiss', k=1, **quick).accuracy.notna().all())\n"
+        "print(nearbench.run(rows, 'b', queries=rows[:5], index='annoy', **quick).n_queries[0])\n"
+        "print('faiss' in sys.modules)\n"
     )
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert done.stdout.split() == ["True", "5", "False"], done.stderr

@@ -21,7 +21,7 @@ from nearbench.workloads.truth import Truth
 
 RELEASED = Path(__file__).with_name("stored_v1")
 BRUTE, DIAL = f"{FAKES}:Brute", f"{FAKES}:Dial"
-QUICK = {"repeat_time": 0.002}
+QUICK = {"repeat_time": 0.002, "rounds": 0}
 
 
 def assert_as_released(results, command):

@@ -61,7 +61,9 @@ def held_folders():
 def test_an_index_is_closed_however_its_build_ends(experiment):
     results = nearbench.run(experiment(fake("Tidy", how=["", "raise", "hang"]), source="digits", timeout=1))
     assert results.status.tolist() == ["ok", "failed", "timeout"] and not held_folders()
-    assert nearbench.tune("digits", 0.9, index=f"{FAKES}:Tidy", repeat_time=0.005).index and not held_folders()
+    assert (
+        nearbench.tune("digits", 0.9, index=f"{FAKES}:Tidy", repeat_time=0.005, rounds=0).index and not held_folders()
+    )
 
 
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
@@ -132,7 +134,9 @@ def test_a_namesake_module_is_another_adapter(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir()
         monkeypatch.chdir(tmp_path / folder)
         Path("mine.py").write_text(FAKES.read_text().replace('"stable")[:k]', f'"stable")[::{step}][:k]'))
-        assert nearbench.run("iris", tmp_path / "out", index="mine:Brute").recall[0] == (step == 1)
+        assert nearbench.run("iris", tmp_path / "out", index="mine:Brute", rounds=0, repeat_time=0.005).recall[0] == (
+            step == 1
+        )
 
 
 def test_two_runs_on_one_folder(experiment):

@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from nearbench.worker.job import Job, Limits
 from nearbench.worker.timing import Pace
 
 DIAL = f"{FAKES}:Dial"
-QUICK = {"repeat_time": 0.005, "search_time": 0.05}
+QUICK = {"repeat_time": 0.005, "search_time": 0.05, "rounds": 0}
 
 
 def test_the_winner_its_lines_and_its_file():
@@ -28,7 +29,7 @@ def test_the_winner_its_lines_and_its_file():
     assert (names["ids"] >= 0).mean() == 0.7 and 70 <= int(re.search(r"effort=(\d+)", done.stdout)[1]) < 80
     confirmed = nearbench.load_results("results/wine").query("recall > 0.5").iloc[-1]
     assert confirmed.recall_low >= 0.6 and confirmed.n_queries <= 40  # the part that the search never saw
-    assert nearbench.run("results/wine/best.toml", "again").recall.tolist() == [pytest.approx(0.7)]
+    assert nearbench.run("results/wine/best.toml", "again", **QUICK).recall.tolist() == [pytest.approx(0.7)]
 
 
 def test_a_memory_cap_is_met_through_pca():
@@ -37,7 +38,7 @@ def test_a_memory_cap_is_met_through_pca():
 
 
 def test_exact_indexes_qualify_on_few_queries():
-    assert nearbench.tune("iris", 0.999, index=["kdtree", "annoy"], objective="latency").index == "kdtree"
+    assert nearbench.tune("iris", 0.999, index=["kdtree", "annoy"], objective="latency", **QUICK).index == "kdtree"
 
 
 def test_when_nothing_qualifies_it_names_the_limit():
@@ -55,6 +56,30 @@ def test_a_build_that_takes_too_long_does_not_qualify():
 def test_two_tables_for_one_build_are_both_searched():
     path = tables("wine", *({"name": f"{FAKES}:Picky", "effort": efforts} for efforts in ([10, 50], [90, 100])))
     assert nearbench.tune(path, 0.7, **QUICK).params == {"effort": 90}
+
+
+def test_its_report_has_one_verdict_under_the_users_limits():
+    nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], max_memory="3MB", **QUICK)
+    leads = re.findall(r'class="lead">(.*)', Path("results/wine/report.html").read_text(encoding="utf-8"))
+    assert len(leads) == 1 and "Dial" in leads[0] and "Heavy" not in leads[0]
+
+
+def test_when_time_runs_out_it_says_so_and_blames_no_limit():
+    tuned = nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], max_memory="3MB", budget=0.01, **QUICK)
+    assert tuned.headline.startswith("Time ran out with 1 of 2 builds untried") and "binds" not in tuned.headline
+
+
+def test_waiting_for_another_job_does_not_spend_the_budget(monkeypatch):
+    clock, waited = time.monotonic, []
+
+    @contextmanager
+    def slow_lock():
+        waited.append(1000)
+        yield
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(waited))
+    monkeypatch.setattr("nearbench.tuning.tune.machine_lock", slow_lock)
+    assert len(nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], budget=100, **QUICK).results) == 2 and waited
 
 
 def test_ctrl_c_gives_the_best_so_far():
@@ -88,14 +113,14 @@ def test_bad_goals(options, message):
 
 def tables(source, *indexes):
     Path("own.toml").write_text(
-        tomli_w.dumps({"repeat_time": 0.005, "dataset": [{"source": source}], "index": list(indexes)})
+        tomli_w.dumps({"repeat_time": 0.005, "rounds": 0, "dataset": [{"source": source}], "index": list(indexes)})
     )
     return "own.toml"
 
 
 @pytest.mark.parametrize(("index", "params"), [("Skipper", {"skip": 11}), ("Picky", {"effort": 90})])
 def test_it_keeps_to_the_listed_values_where_others_would_mislead(index, params):
-    assert nearbench.tune("wine", 0.7, index=[f"{FAKES}:{index}"]).params == params
+    assert nearbench.tune("wine", 0.7, index=[f"{FAKES}:{index}"], **QUICK).params == params
 
 
 def test_no_reranking_is_tried_with_the_other_search_settings():
@@ -128,10 +153,10 @@ def test_a_failing_index_is_named_and_too_few_queries_are_blamed():
 
 def test_the_file_for_an_array_says_where_to_save_it():
     rows = np.random.default_rng(0).random((100, 4))
-    nearbench.tune(rows, 0.9, index=["linear"], out="out")
+    nearbench.tune(rows, 0.9, index=["linear"], out="out", **QUICK)
     assert "save it as source.npy" in Path("out/best.toml").read_text()
     np.save("out/source.npy", rows)
-    assert nearbench.run("out/best.toml", "again").recall.tolist() == [1]
+    assert nearbench.run("out/best.toml", "again", **QUICK).recall.tolist() == [1]
 
 
 @pytest.mark.processes

@@ -1,7 +1,8 @@
 """Estimates with their 95% confidence intervals."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +11,18 @@ from nearbench.base.arrays import Array
 Z = 1.959964
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     value: float
     low: float
     high: float
+    # Figures that were timed in turns on one occasion share the machine's drift, so it cannot set them apart.
+    occasion: str = ""
+    own_half: float = 0  # the half-width without that drift, on a log scale
+
+    @property
+    def log_half(self) -> float:
+        return math.log(self.high / self.low) / 2
 
     @classmethod
     def certain(cls, value: float) -> "Estimate":
@@ -22,9 +31,15 @@ class Estimate(NamedTuple):
     def as_columns(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
+    def mapped(self, rising: Callable[[float], float]) -> "Estimate":
+        return Estimate(rising(self.value), rising(self.low), rising(self.high))
+
+    def widened_to(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value, min(self.low, other.low), max(self.high, other.high))
+
     def dividing(self, amount: float) -> "Estimate":
         """`amount` over this: a rate from a time, or a time from a rate."""
-        return Estimate(amount / self.value, amount / self.high, amount / self.low)
+        return replace(self, value=amount / self.value, low=amount / self.high, high=amount / self.low)
 
 
 def student_t(degrees: int) -> float:

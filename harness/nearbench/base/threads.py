@@ -1,18 +1,14 @@
 """Threads for work that releases the GIL. No pool outlives a call, so forking stays safe."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from nearbench.base.arrays import check_count
+from nearbench.base.limits import available_cores
 
 _Item = TypeVar("_Item")
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def thread_count(threads: int | None) -> int:

@@ -21,8 +21,9 @@ def diff(
     new: Path,
     floor: Annotated[str, typer.Option(help="The least change in time or memory that counts, as 10% or 0.1.")] = "10%",
     recall_floor: Annotated[float, typer.Option(help="The least change in recall that counts.")] = 0.005,
+    allow_gone: Annotated[bool, typer.Option("--allow-gone", help="Pass points that only the old run has.")] = False,
 ) -> None:
-    """Compare two runs; exit 1 on a regression."""
+    """Compare two runs; exit 1 on a regression, on points that are gone, or if the new run is unfinished."""
     from nearbench.results.diff import Floors, compare_runs
 
     comparison = compare_runs(old, new, Floors(_share(floor), recall_floor))
@@ -30,7 +31,12 @@ def diff(
         _show_point(point, changes)
         show()
     show(", ".join(f"{comparison.count(verdict)} {words}" for verdict, words in _TOTALS.items()), bold=True)
-    if comparison.count("regression"):
+    has_lost_points = comparison.count("gone") > 0 and not allow_gone
+    if comparison.shortfall:
+        show(f"{new}: {comparison.shortfall}", bold=True)
+    elif has_lost_points:
+        show("Points that are gone cannot be checked. If they were meant to go, pass --allow-gone.")
+    if comparison.count("regression") or has_lost_points or comparison.shortfall:
         raise typer.Exit(1)
 
 

@@ -13,6 +13,7 @@ import typer
 
 from nearbench import __version__
 from nearbench.base.errors import Failure, InputError
+from nearbench.base.secrets import hide_text
 from nearbench.base.text import printable
 from nearbench.cli import check, diff, knn, listing, report, run, truth, tune
 
@@ -45,7 +46,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("NEARBENCH_TRACEBACK"):
             raise
-        print(printable(f"nearbench: {_explained(error)}"), file=sys.stderr)
+        print(printable(f"nearbench: {hide_text(_explained(error))}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 

@@ -2,7 +2,7 @@
 
 from nearbench.base.text import figure, listed, share
 from nearbench.cli.terminal import show, show_table
-from nearbench.report.advice import advice, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import advice, busy_warning, quality_text, remarks, speed_text, standings
 from nearbench.report.charts import pareto_front
 from nearbench.report.groups import Group, groups_of
 from nearbench.results.goal import Goal
@@ -45,7 +45,7 @@ def _show_remarks(group: Group) -> None:
 def _show_winners(group: Group) -> None:
     rows = []
     for line in standings(group):
-        cells = ["none reaches it", "", ""]
+        cells = [line.excuse, "", ""]
         if line.verdict:
             name = group.name(line.verdict.winner)
             if line.verdict.tied:
@@ -63,7 +63,7 @@ def show_run(run: ScoredRun) -> None:
             _show_points(group)
         _show_remarks(group)
         show()
-        if group.measured:
+        if group.measured and not busy_warning(group.measured):
             _show_winners(group)
             show()
         show(advice(group), bold=True)

@@ -1,5 +1,6 @@
 """What every reader returns, and what it is asked for."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,6 +27,11 @@ class Dataset:
     mark: str | None = None  # the decimal mark, which a file of queries may not show
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Each row's position, from 0, among the data rows of its source. `load_dataset` always gives both.
+    row_ids: Array = None  # type: ignore[assignment]
+    query_row_ids: Array = None  # type: ignore[assignment]
+    is_held_out: bool = False  # the queries were taken from among the rows
+    holds_out_copies: bool = False  # and each took its copies along
 
     def summary(self) -> str:
         rows, dimensions = self.vectors.shape
@@ -43,13 +49,18 @@ class Request:
     base: Dataset | None = None  # set when the file holds the queries for this dataset
 
 
-def guess_task(labels: Array) -> str:
-    """Fractions, or far more values than classes could be, are a quantity to regress on."""
+def guess_task(labels: Array, name: str | None) -> str:
+    """Fractions are a quantity to regress on. So are very many whole numbers, unless they look like classes."""
     if labels.dtype.kind not in "fiu":
         return "classification"
-    values = np.unique(labels)
-    quantity = (values != values.round()).any() or len(values) > max(20, 2 * len(labels) ** 0.5)
-    return "regression" if quantity else "classification"
+    values, counts = np.unique(labels, return_counts=True)
+    if (values != values.round()).any():
+        return "regression"
+    are_few = len(values) <= max(20, 2 * len(labels) ** 0.5)
+    repeat = len(values) <= len(labels) / 2
+    is_named_so = re.search(r"class|label|categor", name or "", re.IGNORECASE) is not None
+    are_balanced = counts.min() == counts.max()
+    return "classification" if are_few or (repeat and (is_named_so or are_balanced)) else "regression"
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ def encode_labels(data: Dataset, task: str | None) -> EncodedLabels:
             raise InputError(f"{data.name}: one of the rows and the queries has numbers as labels, the other text")
         both = np.concatenate([data.labels, data.query_labels])
     classes = None
-    if (task or guess_task(data.labels)) == "classification":
+    if (task or guess_task(both if data.is_held_out else data.labels, data.label)) == "classification":
         classes, targets = np.unique(both, return_inverse=True)
     elif both.dtype.kind in "fiub":
         targets = both.astype(np.float64)

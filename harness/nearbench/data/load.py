@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from nearbench.base.arrays import Array, as_matrix, check_count
 from nearbench.base.errors import InputError
 from nearbench.data.builtin import BUILT_IN, is_built_in, load_built_in
+from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.download import DOWNLOADS, fetch
 from nearbench.data.readers.formats import read_array, read_path, stem_and_suffix
@@ -41,7 +43,7 @@ def name_of(source: Any) -> str:
 
 def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Dataset:
     if isinstance(source, Dataset):
-        return Dataset(**vars(source))
+        return replace(source, notes=list(source.notes))
     if is_named(source):
         return read_path(fetch(source), request) if source in DOWNLOADS else load_built_in(source, seed, holdout)
     if is_file(source):
@@ -90,7 +92,8 @@ def load_dataset(
 
     `label` is a column's name, a .npy or IDX file, or an array. With `queries`, every row of the
     source is kept, in order. Without, and unless the source brings its own, `holdout` rows become
-    the queries: a seeded sample, stratified by label.
+    the queries: a seeded sample, stratified by label, that takes each row's copies along. `holdout=0`
+    keeps every row, and may leave no queries.
     """
     column = str(label) if isinstance(label, str | int) and not is_label_file(label) else None
     chosen = tuple(map(str, [columns] if isinstance(columns, str) else columns)) if columns else None
@@ -105,30 +108,50 @@ def load_dataset(
         data.label = Path(label).name if is_label_file(label) else None
     data.labels = _checked_labels(data.labels, len(data.vectors), where)
 
+    if data.row_ids is None or len(data.row_ids) != len(data.vectors):
+        data.row_ids = np.arange(len(data.vectors))
+
     if queries is not None:
         where = str(queries) if is_file(queries) else "queries"
         extra = _read(queries, Request(columns=chosen, base=data), seed, None)
-        data.queries, data.query_labels, data.neighbors = extra.vectors, extra.labels, None
-    elif data.queries is None:
+        data = replace(data, queries=extra.vectors, query_labels=extra.labels, neighbors=None)
+        data.is_held_out = data.holds_out_copies = False
+    elif data.queries is None or (isinstance(source, Dataset) and not len(data.queries)):
         _hold_out(data, holdout, seed, ours=is_file(source))
-    elif holdout is not None and len(data.queries) != holdout:
+    elif holdout and len(data.queries) != holdout:
         raise InputError(f"{where} brings its own queries, so holdout does not apply")
     data.queries = as_matrix(data.queries, where, data.vectors.shape[1])
-    if not len(data.queries):
+    if not len(data.queries) and holdout != 0:
         raise InputError(f"{where} has no queries")
     data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
+    if not data.is_held_out:
+        data.query_row_ids = np.arange(len(data.queries))
     if neighbors is not None:
         data.neighbors = read_array(Path(neighbors), truth=True)
     return data
 
 
 def _hold_out(data: Dataset, holdout: int | None, seed: int, ours: bool) -> None:
+    if holdout == 0:
+        data.queries = data.vectors[:0]
+        return
     rows = len(data.vectors)
-    count = default_holdout(rows) if holdout is None else check_count(holdout, "holdout")
-    if count >= rows:
-        raise InputError(f"{data.name} has {rows} rows, too few to hold out {count} as queries")
-    base, held = hold_out(rows, data.labels, count, seed)
+    copies = find_copies(data.vectors)
+    if holdout is None:
+        # Copies make a sample no surer, so it is the distinct rows that must be enough.
+        distinct = len(copies.sizes) if copies.stay_together else rows
+        holdout = round(default_holdout(distinct) * rows / distinct)
+    if check_count(holdout, "holdout") >= rows:
+        raise InputError(f"{data.name} has {rows} rows, too few to hold out {holdout} as queries")
+    base, held = hold_out(copies, data.labels, holdout, seed)
+    if copies.count:
+        data.notes.append(copies.remark("the split"))
+    data.is_held_out = True
+    data.holds_out_copies = copies.stay_together
     data.queries = data.vectors[held]
     data.vectors = take_rows(data.vectors, base, ours)
+    data.query_row_ids = data.row_ids[held]
+    data.row_ids = data.row_ids[base]
     if data.labels is not None:
-        data.labels, data.query_labels = data.labels[base], data.labels[held]
+        data.query_labels = data.labels[held]
+        data.labels = data.labels[base]

@@ -8,9 +8,12 @@ import numpy as np
 
 from nearbench.base.arrays import Array, Vectors, as_float32, row_blocks
 from nearbench.base.hashing import digest
+from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, encode_labels
 from nearbench.data.scaling import scaled
 from nearbench.index.helpers import shift_for
+
+_MOST_NARROWING = 1.05
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,19 @@ class Targets:
 
 
 class Source:
-    """A loaded dataset with its queries in seeded order, so that any first few are a fair sample."""
+    """A loaded dataset with its queries in seeded order, so that any first few are a fair sample.
 
-    def __init__(self, data: Dataset, task: str | None, seed: int) -> None:
+    Where many copies were held out together, only one of each is asked, unless `every_query` is set: the
+    others would narrow the intervals and tell nothing new.
+    """
+
+    def __init__(self, data: Dataset, task: str | None, seed: int, every_query: bool = False) -> None:
         self.data = data
         self.order = np.random.default_rng(seed).permutation(len(data.queries))
+        if data.holds_out_copies and not every_query:
+            copies = find_copies(data.queries)
+            if copies.narrowing > _MOST_NARROWING:
+                self.order = copies.firsts(self.order)
         self.content = digest(data.vectors, data.queries, self.order)
         self.targets: Targets | None = None
         self.labelling = ""

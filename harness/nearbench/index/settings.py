@@ -3,6 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from nearbench.base.secrets import hide_params
 from nearbench.index.pca import metric_after_pca
 from nearbench.index.protocol import Settings
 
@@ -75,6 +76,7 @@ class IndexSettings:
 
 def point_name(index: str, params: Settings) -> str:
     """Such as `index GRAPH16 effort=40 pca=64`: text settings first and bare, the wrappers last. Only for display."""
+    params = hide_params(params)
     texts = [value for value in params.values() if isinstance(value, str)]
     others = [name for name, value in params.items() if not isinstance(value, str)]
     others.sort(key=lambda name: name in WRAPPER_KEYS)

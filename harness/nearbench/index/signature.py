@@ -11,6 +11,7 @@ from annotated_types import Ge
 
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import DENSE_METRICS, METRICS
+from nearbench.base.secrets import hide_params
 from nearbench.index.protocol import Closing, Proposing, Served, Settings
 from nearbench.index.settings import WRAPPER_KEYS, BuildSettings
 
@@ -52,7 +53,7 @@ class Signature:
             if name not in allowed:
                 what = "parameter" if search_names is None else "search parameter"
                 raise InputError(f'{self.name} has no {what} "{name}"; it takes {", ".join(allowed) or "none"}')
-        return {name: _checked(f"{self.name}: {name}", kinds[name], value) for name, value in params.items()}
+        return {name: _checked(self.name, name, kinds[name], value) for name, value in params.items()}
 
 
 @cache
@@ -101,11 +102,11 @@ def _validator(kind: Any) -> Any:
     return TypeAdapter(kind, config={"strict": True, "arbitrary_types_allowed": True})
 
 
-def _checked(where: str, kind: Any, value: Any) -> Any:
+def _checked(index: str, name: str, kind: Any, value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     try:
         return _validator(kind).validate_python(value)
     except ValueError as error:
         problem = error.errors()[0]["msg"].removeprefix("Input ")  # type: ignore[attr-defined]
-        raise InputError(f"{where} {problem}, not {value!r}") from None
+        raise InputError(f"{index}: {name} {problem}, not {hide_params(value, name)!r}") from None

@@ -1,6 +1,5 @@
 """What a study will try, with every mistake found before any work."""
 
-import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -9,13 +8,15 @@ from itertools import islice, product
 import numpy as np
 
 from nearbench.base.arrays import Array
-from nearbench.base.errors import Failure, InputError
+from nearbench.base.errors import Failure, InputError, Unsupported
+from nearbench.base.limits import available_cores
 from nearbench.base.progress import progress
+from nearbench.base.secrets import hide_text, secrets_in
 from nearbench.base.text import listed
-from nearbench.base.threads import available_cores
+from nearbench.data.copies import Copies, find_copies
 from nearbench.data.dataset import Dataset, EncodedLabels, encode_labels
 from nearbench.data.scaling import SCALINGS
-from nearbench.data.split import stratified_order
+from nearbench.data.split import assign_folds
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import baseline_name, find_signature
@@ -32,13 +33,17 @@ _MOST_REPEATS = 10
 
 
 @contextmanager
-def _blaming(index: str | type) -> Iterator[None]:
+def _blaming(searching: Searching) -> Iterator[None]:
+    """An index runs in this process, and its error may quote a secret, so the error itself is not passed on."""
+    secrets = secrets_in(searching.params)
     try:
         yield
-    except InputError:
-        raise
+    except InputError as error:
+        kind = Unsupported if isinstance(error, Unsupported) else InputError
+        raise kind(hide_text(str(error), secrets)) from None
     except Exception as error:
-        raise Failure(f"{index} failed: {type(error).__name__}: {error}") from error
+        message = hide_text(f"{searching.index} failed: {type(error).__name__}: {error}", secrets)
+        raise Failure(message).with_traceback(error.__traceback__) from None
 
 
 @dataclass(frozen=True)
@@ -56,23 +61,22 @@ class Design:
     weights: list[str]
     ks: list[int]
     folds: int
-    repeats: int
+    fold_of: list[Array]  # for each repeat, the fold of each row
     seed: int
     searching: Searching
     notes: list[str]
 
+    @property
+    def repeats(self) -> int:
+        return len(self.fold_of)
+
     def every_fold(self) -> Iterator[Fold]:
-        targets = self.labels.targets
-        for repeat in range(self.repeats):
-            fold_of = np.empty(len(targets), np.int64)
-            fold_of[stratified_order(len(targets), targets, self.seed + 1 + repeat)] = (
-                np.arange(len(targets)) % self.folds
-            )
+        for fold_of in self.fold_of:
             for fold in range(self.folds):
                 yield Fold(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold))
 
     def neighbors(self, vectors: Array, queries: Array, metric: str, k: int) -> tuple[Array, Array]:
-        with _blaming(self.searching.index), closing(Neighbors(vectors, metric, self.searching)) as found:
+        with _blaming(self.searching), closing(Neighbors(vectors, metric, self.searching)) as found:
             return found.of(queries, k)
 
 
@@ -87,7 +91,11 @@ def make_design(experiment: Experiment, index_params: Settings) -> Design:
     rows = len(labels.targets)
     if settings.folds > rows:
         raise InputError(f"{data.name} has {rows} base rows, too few for {settings.folds} folds")
-    training_rows = rows - math.ceil(rows / settings.folds)
+    copies = find_copies(data.vectors)
+    repeats = settings.repeats or max(1, min(_MOST_REPEATS, _ENOUGH_PREDICTIONS // rows))
+    seeds = range(experiment.seed + 1, experiment.seed + 1 + repeats)
+    fold_of = [assign_folds(copies, labels.targets, settings.folds, seed) for seed in seeds]
+    training_rows = rows - max(int(np.bincount(folds).max()) for folds in fold_of)
     ks = sorted(set(experiment.k or [k for k in DEFAULT_KS if k <= training_rows]))
     if ks[-1] > training_rows:
         raise InputError(f"k = {ks[-1]} is more than the {training_rows} rows that a training fold holds")
@@ -103,10 +111,10 @@ def make_design(experiment: Experiment, index_params: Settings) -> Design:
         weights=list(dict.fromkeys(settings.weights)),
         ks=ks,
         folds=settings.folds,
-        repeats=settings.repeats or max(1, min(_MOST_REPEATS, _ENOUGH_PREDICTIONS // rows)),
+        fold_of=fold_of,
         seed=experiment.seed,
         searching=searching,
-        notes=_notes(labels, settings.folds),
+        notes=_notes(labels, copies, settings.folds),
     )
 
 
@@ -124,7 +132,7 @@ def _searching(experiment: Experiment, given: Settings) -> Searching:
 
 def _default_metrics(searching: Searching) -> list[str]:
     """As far as the index takes them. Its parameters are checked on the way."""
-    with _blaming(searching.index):
+    with _blaming(searching):
         signature = find_signature(searching.index)
     build = IndexSettings.split(signature.check(searching.params), signature.search).build
     offered = signature.traits.metrics
@@ -141,8 +149,10 @@ def _labels(data: Dataset, task: str | None) -> EncodedLabels:
     return labels
 
 
-def _notes(labels: EncodedLabels, folds: int) -> list[str]:
+def _notes(labels: EncodedLabels, copies: Copies, folds: int) -> list[str]:
     notes = []
+    if copies.count:
+        notes.append(f"Among the base rows, {copies.remark('each fold')}.")
     values, counts = np.unique(labels.targets, return_counts=True)
     if labels.classes is not None and (counts < folds).any():
         small = listed([str(name) for name in labels.classes[values[counts < folds]]])

@@ -13,6 +13,7 @@ from nearbench.base.arrays import Array
 from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
 from nearbench.base.record import encode
+from nearbench.base.secrets import hide_params
 from nearbench.data.scaling import scaled
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import Wrappers
@@ -91,7 +92,7 @@ def _carry_out(design: Design, title: str) -> Study:
         folds=design.folds,
         repeats=design.repeats,
         index=str(design.searching.index).rpartition("/")[2],
-        params=design.searching.params,
+        params=hide_params(design.searching.params),
         classes=None if classes is None else [str(name) for name in classes],
         columns={str(name): column.tolist() for name, column in table.items()},
         held_out=held_out,

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from nearbench.base.text import figure, share
+from nearbench.base.text import figure, share, size
 from nearbench.report.groups import Group, Quality, quality_of
 from nearbench.results.goal import SPEEDS, Goal
-from nearbench.results.ranking import LEVELS, Verdict, verdict
+from nearbench.results.ranking import REPORT_GOALS, Verdict, ranked, verdict
 from nearbench.results.result import Measured, Result
+from nearbench.worker.job import MEMORY_RESOLUTION
 
 # An approximate index must be this much faster than the exact scan to be worth its build and its misses.
 _WORTHWHILE = 1.5
@@ -19,6 +20,11 @@ def speed_text(result: Measured, objective: str) -> str:
     if objective == "latency":
         return f"{figure(result.speed.latency_p50_ms.value)} ms"
     return f"{figure(result.speed.qps.value)} queries/s"
+
+
+def memory_text(result: Measured) -> str:
+    build = result.build
+    return f"under {size(MEMORY_RESOLUTION)}" if build.is_too_small_to_measure else size(build.index_bytes)
 
 
 def quality_text(result: Measured, quality: Quality) -> str:
@@ -47,25 +53,43 @@ class Standing:
     level: str
     verdict: Verdict | None
     speed_up: float | None
+    excuse: str  # for having no verdict
 
 
 def standings(group: Group) -> list[Standing]:
     lines = []
-    for objective in SPEEDS:
-        for level in LEVELS:
-            goal = Goal(objective, level)
-            found = verdict(group.measured, goal)
-            speed_up = group.speed_up(found.winner, goal) if found else None
-            lines.append(Standing(objective, "exact" if level == 1 else f"≥ {level:g}", found, speed_up))
+    for goal in REPORT_GOALS:
+        found = verdict(group.measured, goal)
+        speed_up = group.speed_up(found.winner, goal) if found else None
+        level = "exact" if goal.recall == 1 else f"≥ {goal.recall:g}"
+        excuse = "the machine was busy" if ranked(group.measured, goal) else "none reaches it"
+        lines.append(Standing(goal.objective, level, found, speed_up, excuse))
     return lines
+
+
+def busy_warning(results: list[Measured]) -> str | None:
+    """What to say before anything else about their speeds."""
+    busy = sum(result.speed.busy for result in results)
+    if not busy:
+        return None
+    return (
+        f"nearbench cannot rank by speed: the machine was busy while {busy} of {len(results)} points were timed. "
+        "Run the same command when it is quiet."
+    )
 
 
 def advice(group: Group) -> str:
     if not group.measured:
         return "No point could be measured; the table gives the causes."
+    if warning := busy_warning(group.measured):
+        return warning
     if group.scan and group.scan.speed.latency_p50_ms.value < _INSTANT_MS:
-        return f"The exact scan is the sensible choice: it answers in {speed_text(group.scan, 'latency')}."
-    return " ".join(_advice_for(group, objective) for objective in SPEEDS)
+        sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(group.scan, 'latency')}."]
+    else:
+        sentences = [_advice_for(group, objective) for objective in SPEEDS]
+    if not all(result.speed.covers_reruns for result in group.measured):
+        sentences.append("Nothing was timed again in rounds, so a rerun may differ by more than the intervals show.")
+    return " ".join(sentences)
 
 
 def _advice_for(group: Group, objective: str) -> str:
@@ -80,7 +104,7 @@ def _advice_for(group: Group, objective: str) -> str:
     if scan and speed_up and (speed_up < _WORTHWHILE or scan.build_key in [tied.build_key for tied in found.tied]):
         return (
             f"{_USES[objective]}, the exact scan is the sensible choice ({speed_text(scan, objective)}): "
-            f"nothing at recall {level or 0:g} is clearly {_WORTHWHILE:g} times faster."
+            f"nothing that was measured at recall {level or 0:g} is clearly {_WORTHWHILE:g} times faster."
         )
     gain = f", {figure(speed_up)} times the exact scan's speed" if speed_up else ""
     verb = f"ties with {group.name(found.tied[0])} as" if found.tied else "is"

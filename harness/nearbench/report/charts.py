@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, printable, share, size
 from nearbench.index.settings import adapter_params
 from nearbench.report.document import Charts
@@ -119,7 +118,7 @@ def _chart_data(group: Group) -> list[dict[str, Any]]:
             "Build": f"{figure(build.build_s)} s",
             "Queries": f"{answers.n_queries:,}",
         }
-        row |= Estimate(*map(_opened, recall)).as_columns("x") | answers.accuracy.as_columns("accuracy")
+        row |= recall.mapped(_opened).as_columns("x") | answers.accuracy.as_columns("accuracy")
         row |= speed.qps.as_columns("qps") | speed.latency_p50_ms.as_columns("latency_p50_ms")
         row |= {f"front_{field}": result in front for field, front in fronts.items()}
         rows.append(

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, listed, printable, share, size
-from nearbench.report.advice import advice, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import advice, busy_warning, memory_text, quality_text, remarks, speed_text, standings
 from nearbench.report.charts import comparison_charts, series_styles
 from nearbench.report.document import Block, Cell, Choice, Chooser, Code, Download, Heading, Number, Table, Text
 from nearbench.report.groups import QUALITY_NAMES, Group, Quality, groups_of, quality_of
 from nearbench.results.goal import RECALL_ROUNDING, SPEEDS, Goal
 from nearbench.results.manifest import Tuning
-from nearbench.results.ranking import possible_winners, ranked, ties_with
+from nearbench.results.ranking import is_rankable, possible_winners, ranked, ties_with
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import ScoredRun
 from nearbench.results.table import results_table, to_csv
@@ -35,13 +35,13 @@ def _winners(group: Group) -> Table:
                 Number(share(winner.answers.recall.value)),
                 Number(speed_text(winner, line.objective)),
                 Number(f"{figure(line.speed_up)}×") if line.speed_up else _NO_FIGURE,
-                Number(size(winner.build.index_bytes)),
+                Number(memory_text(winner)),
                 Number(f"{figure(winner.build.build_s)} s"),
             ]
             if quality:
                 row.append(Number(quality_text(winner, quality)))
         else:
-            row.append("none reaches it")
+            row.append(line.excuse)
             row += [_NO_FIGURE for _ in header[len(row) :]]
         rows.append(row)
     return Table(header, rows)
@@ -56,7 +56,7 @@ def _chooser(group: Group) -> Chooser:
     choices = {}
     for objective in SPEEDS:
         goal = Goal(objective)
-        order = ranked(group.measured, goal)
+        order = [result for result in ranked(group.measured, goal) if is_rankable(result, goal)]
         places = {result: place for place, result in enumerate(order)}
         contenders = set(possible_winners(order))
         choices[objective] = [
@@ -64,10 +64,10 @@ def _chooser(group: Group) -> Chooser:
                 name=printable(group.name(result)),
                 figures=(
                     f"recall {share(result.answers.recall.value)}, {speed_text(result, objective)}, "
-                    f"{size(result.build.index_bytes)}"
+                    f"{memory_text(result)}"
                 ),
                 recall=result.answers.recall.value + RECALL_ROUNDING,
-                bytes=result.build.index_bytes,
+                bytes=result.build.sure_bytes,
                 ties=[places[tied] for tied in ties_with(result, order, goal)] if result in contenders else [],
             )
             for result in order
@@ -149,10 +149,16 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
         if run.manifest.tuning:
             blocks += _tuners_choice(run.manifest.tuning)
     blocks += [Text(note) for note in dict.fromkeys(note for run in runs for note in run.manifest.notes)]
+    # The tuner's points were chosen under the user's limits, and a second verdict would ignore those.
+    tuned = {result for run in runs if run.manifest.command == "tune" for result in run.results}
     for group in groups:
+        if tuned.issuperset(group.results):
+            continue
         blocks += [Heading(group.title), Text(advice(group), strong=True)]
         if group.measured:
-            blocks += [_winners(group), _chooser(group)]
+            blocks.append(_winners(group))
+        if group.measured and not busy_warning(group.measured):
+            blocks.append(_chooser(group))
     styles = series_styles(groups)
     for group in groups:
         if group.measured:
@@ -160,7 +166,9 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
     blocks += [
         Heading("Every point"),
         Text(
-            "Bars and ± are 95% intervals, and overlapping intervals are a tie. In the charts, lines join each "
+            "Bars and ± are 95% intervals, and for speeds they allow for the drift between runs. Points that were "
+            "timed in turns share that drift, so two may differ though their bars overlap. "
+            "In the charts, lines join each "
             "index's best trade-offs, and hollow marks use PCA; click a legend's entries to show only "
             "those. Queries counts those finished within the time bound."
         ),

@@ -53,7 +53,7 @@ class Group:
 
     def speed_up(self, result: Measured, goal: Goal) -> float | None:
         """Over the exact scan."""
-        return goal.cost(self.scan).value / goal.cost(result).value if self.scan else None
+        return goal.cost(self.scan).value / goal.cost(result).value if self.scan and not self.scan.speed.busy else None
 
 
 def quality_of(result: Measured, quality: Quality) -> float:

@@ -68,13 +68,14 @@ def run(
     max_memory: str | float | None = None,
     search_time: str | float | None = None,
     repeat_time: str | float | None = None,
+    rounds: int | None = None,
     force: bool = False,
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """Run a matrix, write `results.csv` and `report.html` in `out`, and return the results.
 
     `source` is an experiment file, a dataset's name, a data file, an array or a DataFrame. `index` names
-    the indexes to run. From `queries` to `repeat_time`, the keywords are keys of an experiment file, and
+    the indexes to run. From `queries` to `rounds`, the keywords are keys of an experiment file, and
     override it. Points that `out` already holds are not measured again, unless `force` is set.
     `scheduler` is the address of a Dask scheduler.
     """

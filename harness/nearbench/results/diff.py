@@ -10,19 +10,14 @@ from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate, student_t
 from nearbench.base.progress import progress
 from nearbench.results.point import KEY_COLUMNS, PointId
+from nearbench.results.ranking import different, ratio
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import ScoredRun, score_run
+from nearbench.results.spread import with_least_drift
 from nearbench.workloads.workload import NAN, Answers
 
-# Repeats in one process cannot show how another process differs: in its memory layout, its core, the
-# hour. benchmarks/diff_trials.py tests these allowances for that. Each is (share, absolute).
-_BETWEEN_RUNS = {
-    "qps": (0.12, 0),
-    "latency_p50_ms": (0.15, 0.002),
-    "build_s": (0.2, 0.05),
-    "index_bytes": (0.02, 1e6),
-    "peak_bytes": (0.05, 4e6),
-}
+# Being busy slows these, and leaves sizes and recall as they are.
+_TIMES = ("qps", "latency_p50_ms", "build_s")
 
 
 @dataclass(frozen=True)
@@ -52,39 +47,56 @@ class Floors:
 
 
 def _figures(result: Measured) -> dict[str, Estimate]:
-    return {
+    figures = {
         "qps": result.speed.qps,
         "latency_p50_ms": result.speed.latency_p50_ms,
-        "build_s": Estimate.certain(result.build.build_s),
-        "index_bytes": Estimate.certain(result.build.index_bytes),
-        "peak_bytes": Estimate.certain(result.build.peak_bytes),
+        "build_s": result.costs.build_s,
+        "index_bytes": result.costs.index_bytes,
+        "peak_bytes": result.costs.peak_bytes,
     }
+    if not result.speed.covers_reruns:
+        figures |= {measure: with_least_drift(figures[measure]) for measure in _TIMES}
+    return figures
 
 
 def _cost_change(measure: str, old: Estimate, new: Estimate, floor: float) -> Change:
-    share, absolute = _BETWEEN_RUNS[measure]
-    before = max(old.value, 1e-9)
-    after = max(new.value, 1e-9)
-    own = [math.log(figure.high / figure.low) / 2 for figure in (old, new) if figure.low > 0]
-    half = math.hypot(*own, math.log1p(share)) + math.log1p(absolute / min(before, after))
-    ratio = after / before
-    change = Change(measure, old.value, new.value, ratio, ratio / math.exp(half), ratio * math.exp(half))
-    has_risen = change.low > 1 and ratio > 1 + floor
-    has_fallen = change.high < 1 and ratio < 1 / (1 + floor)
-    if not has_risen and not has_fallen:
+    found = ratio(old, new)
+    change = Change(measure, old.value, new.value, found.value, found.low, found.high)
+    if not different(old, new, floor):
         return change
-    is_better = has_risen if measure == "qps" else has_fallen
+    is_better = found.value > 1 if measure == "qps" else found.value < 1
     return replace(change, verdict="better" if is_better else "regression")
 
 
+def _cost_changes(old: Measured, new: Measured, floor: float) -> list[Change]:
+    changes = []
+    for (measure, before), after in zip(_figures(old).items(), _figures(new).values(), strict=True):
+        change = _cost_change(measure, before, after, floor)
+        if measure in _TIMES and (old.speed.busy or new.speed.busy):
+            change = replace(change, verdict="same", note="timed while the machine was busy, so times are not judged")
+        elif measure in _TIMES and not (old.speed.covers_reruns and new.speed.covers_reruns):
+            change = replace(change, note="one run had no rounds, so its times may be less sure than shown")
+        changes.append(change)
+    return changes
+
+
 def _recall_change(old: Answers, new: Answers, floor: float) -> Change:
-    """Both runs answered the same queries, so the noise is that of the difference on each."""
-    count = min(len(old.recalls), len(new.recalls))
-    gains = new.recalls[:count] - old.recalls[:count]
-    gain = float(gains.mean())
-    half = student_t(count - 1) * float(gains.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
-    change = Change("recall", old.recall.value, new.recall.value, gain, gain - half, gain + half)
-    if abs(gain) <= max(half, floor):
+    """On the queries that both runs answered, where the noise is that of the difference on each."""
+    first = max(old.first_query, new.first_query)
+    before = old.recalls[first - old.first_query :]
+    after = new.recalls[first - new.first_query :]
+    count = min(len(before), len(after))
+    if count:
+        gains = after[:count] - before[:count]
+        gain = float(gains.mean())
+        half = student_t(count - 1) * float(gains.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
+        means = float(before[:count].mean()), float(after[:count].mean())
+        change = Change("recall", *means, gain, gain - half, gain + half)
+    else:
+        gain = new.recall.value - old.recall.value
+        ends = new.recall.low - old.recall.high, new.recall.high - old.recall.low
+        change = Change("recall", old.recall.value, new.recall.value, gain, *ends)
+    if abs(gain) <= floor or change.low <= 0 <= change.high:
         return change
     return replace(change, verdict="better" if gain > 0 else "regression")
 
@@ -94,14 +106,7 @@ def _changes(old: Result | None, new: Result | None, floors: Floors) -> list[Cha
         return [Change("point", verdict="gone" if old else "added")]
     if not isinstance(old, Measured) or not isinstance(new, Measured):
         return [_status_change(old, new)]
-    changes = [_recall_change(old.answers, new.answers, floors.recall)]
-    after = _figures(new)
-    for measure, before in _figures(old).items():
-        change = _cost_change(measure, before, after[measure], floors.share)
-        if measure == "qps" and (old.speed.busy or new.speed.busy):
-            change = replace(change, note="timed while the machine was busy")
-        changes.append(change)
-    return changes
+    return [_recall_change(old.answers, new.answers, floors.recall), *_cost_changes(old, new, floors.share)]
 
 
 def _status_change(old: Result, new: Result) -> Change:
@@ -122,22 +127,27 @@ def _by_point(run: ScoredRun) -> dict[PointId, Result]:
 @dataclass(frozen=True)
 class Comparison:
     changes: dict[PointId, list[Change]]
+    shortfall: str | None  # of a new run that is unfinished
 
     def count(self, verdict: str) -> int:
         return sum(change.verdict == verdict for changes in self.changes.values() for change in changes)
 
 
 def compare_runs(old: str | os.PathLike[str], new: str | os.PathLike[str], floors: Floors) -> Comparison:
+    new_run = score_run(new)
     before = _by_point(score_run(old))
-    after = _by_point(score_run(new))
-    shared = before.keys() & after.keys()
-    if not shared:
+    after = _by_point(new_run)
+    # An index that has other parameters now is still the same index, and its points are gone.
+    indexes = [{replace(point, params="") for point in points} for points in (before, after)]
+    if indexes[0].isdisjoint(indexes[1]) and not new_run.shortfall():
         raise InputError(f"{old} and {new} have no point in common; a point is its {', '.join(KEY_COLUMNS)}")
+    shared = before.keys() & after.keys()
     if changed := {point.dataset for point in shared if before[point].data != after[point].data}:
         raise InputError(f'the dataset "{min(changed)}" has other rows or queries in {new} than in {old}')
     if any(before[point].machine.id != after[point].machine.id for point in shared):
         progress.say("the runs come from different machines, so times may differ for that reason alone")
-    return Comparison({point: _changes(before.get(point), after.get(point), floors) for point in before | after})
+    changes = {point: _changes(before.get(point), after.get(point), floors) for point in before | after}
+    return Comparison(changes, new_run.shortfall())
 
 
 def diff(
@@ -146,10 +156,13 @@ def diff(
     """A row for each measure of each point, with a `verdict`: regression, better, same, added or gone.
 
     `change`, with its interval `low` to `high`, is new / old; for recall, new - old. `floor` is the
-    least change in time or memory that counts, as a share.
+    least change in time or memory that counts, as a share. A new run that is unfinished adds a last row,
+    whose measure is `run` and whose verdict is regression.
     """
     comparison = compare_runs(old, new, Floors(floor, recall_floor))
     rows = []
     for point, changes in comparison.changes.items():
         rows += [vars(point) | {"name": point.name} | vars(change) for change in changes]
+    if comparison.shortfall:
+        rows.append(vars(Change("run", verdict="regression", note=comparison.shortfall)))
     return pd.DataFrame(rows, columns=[*KEY_COLUMNS, "name", *(field.name for field in fields(Change))])

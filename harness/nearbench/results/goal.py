@@ -7,6 +7,7 @@ from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, size
 from nearbench.results.result import Measured
+from nearbench.worker.job import MEMORY_RESOLUTION
 
 SPEEDS = ("throughput", "latency")
 OBJECTIVES = (*SPEEDS, "memory")
@@ -16,6 +17,7 @@ RECALL_ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Miss:
+    limit: str
     words: str
     distance: float  # a log ratio
 
@@ -38,13 +40,18 @@ class Goal:
                 raise InputError(f"{name} must be above 0 and at most 1, not {target}")
 
     @property
+    def is_speed(self) -> bool:
+        return self.objective in SPEEDS
+
+    @property
     def counts_memory(self) -> bool:
         return bool(self.max_memory) or self.objective == "memory"
 
     def cost(self, result: Measured) -> Estimate:
         """What the objective would have as low as can be."""
         if self.objective == "memory":
-            return Estimate.certain(max(result.build.index_bytes, 1))
+            # Sizes that are too small to measure all count alike.
+            return result.costs.index_bytes.mapped(lambda size: max(size, MEMORY_RESOLUTION))
         if self.objective == "latency":
             return result.speed.latency_p50_ms
         return result.speed.qps.dividing(1)
@@ -57,7 +64,7 @@ class Goal:
         return not self._poor_answers(result)
 
     def misses(self, result: Measured) -> list[Miss]:
-        return self._poor_answers(result) + self._too_costly(result.build.index_bytes, result.build.build_s)
+        return self._poor_answers(result) + self._too_costly(result.build.sure_bytes, result.build.build_s)
 
     def excess(self, index_bytes: float, build_s: float) -> float:
         """How far over the limits of memory and build time, as a log ratio; 0 within them."""
@@ -69,24 +76,24 @@ class Goal:
         judged = recall.value - self.caution * (recall.value - recall.low)
         if self.recall and judged < self.recall - RECALL_ROUNDING:
             what = "the lower end of its recall" if self.caution else "its recall"
-            words = f"the recall limit binds: {what} is {judged:.4f}, under {self.recall:g}"
+            words = f"{what} is {judged:.4f}, under {self.recall:g}"
             if recall.value >= self.recall:
                 words += ", as there are too few queries to show more"
-            misses.append(Miss(words, _error_ratio(judged, self.recall)))
+            misses.append(Miss("recall", words, _error_ratio(judged, self.recall)))
         accuracy = result.answers.accuracy.value
         if self.accuracy and not accuracy >= self.accuracy:
-            words = f"the accuracy limit binds: its accuracy is {accuracy:.4f}, under {self.accuracy:g}"
-            misses.append(Miss(words, _error_ratio(accuracy, self.accuracy)))
+            words = f"its accuracy is {accuracy:.4f}, under {self.accuracy:g}"
+            misses.append(Miss("accuracy", words, _error_ratio(accuracy, self.accuracy)))
         return misses
 
     def _too_costly(self, index_bytes: float, build_s: float) -> list[Miss]:
         misses = []
         if self.max_memory and index_bytes > self.max_memory:
-            words = f"the memory limit binds: it needs {size(index_bytes)}, over {size(self.max_memory)}"
-            misses.append(Miss(words, math.log(index_bytes / self.max_memory)))
+            words = f"it needs {size(index_bytes)}, over {size(self.max_memory)}"
+            misses.append(Miss("memory", words, math.log(index_bytes / self.max_memory)))
         if self.max_build and build_s > self.max_build:
-            words = f"the build time limit binds: it takes {figure(build_s)} s, over {self.max_build:g} s"
-            misses.append(Miss(words, math.log(build_s / self.max_build)))
+            words = f"its build takes {figure(build_s)} s, over {self.max_build:g} s"
+            misses.append(Miss("build time", words, math.log(build_s / self.max_build)))
         return misses
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nearbench.worker.job import Build, Limits, Phase, Status
+from nearbench.worker.job import Build, Clocks, Limits, Phase, Status
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,24 @@ class Software:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """The same for all the timings of one round."""
+
+    occasion: str = ""  # the same for all the rounds of one contest
+    number: int = 0  # 0 is the first timing, before any round
+
+
+@dataclass(frozen=True)
+class Round:
+    """A later timing of a point."""
+
+    batch_size: int
+    clocks: Clocks
+    build: Build | None  # if it was built again, in a fresh process
+    turn: Turn = Turn()
+
+
+@dataclass(frozen=True)
 class Outcome:
     status: Status
     error: str | None
@@ -35,3 +53,17 @@ class Outcome:
     phases: list[Phase] = field(default_factory=list)
     printed: str = ""  # by the worker; once stored, it is in the file `log` instead
     log: str | None = None
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def every_timing(self) -> list[Round]:
+        """The first, which is that of the last phase, and then the rounds."""
+        before_rounds = Turn(self.rounds[0].turn.occasion) if self.rounds else Turn()
+        return [
+            Round(len(phase.ids), phase.clocks, self.build, before_rounds) for phase in self.phases[-1:]
+        ] + self.rounds
+
+    @property
+    def is_busy(self) -> bool:
+        """It has been timed only on a busy machine."""
+        return bool(self.phases) and all(timing.clocks.busy for timing in self.every_timing)

@@ -1,9 +1,9 @@
 """One row of results.csv, as a typed record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nearbench.base.intervals import Estimate
-from nearbench.results.outcome import Machine, Software
+from nearbench.results.outcome import Machine, Software, Turn
 from nearbench.results.point import PointId
 from nearbench.worker.job import Build, Status
 from nearbench.workloads.workload import Answers
@@ -21,7 +21,35 @@ class Speed:
     n_repeats: int
     cpu_per_wall: float
     busy: bool
-    latency_curve_ms: list[float]  # at LATENCY_QUANTILES; not a column
+    n_rounds: int = 0  # on a quiet machine
+    # These are no columns.
+    latency_curve_ms: list[float] = field(default_factory=list)  # at LATENCY_QUANTILES
+    rounds_s: float = 0  # what its rounds have cost
+    covers_reruns: bool = False  # its intervals take in what differs between processes
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The figures of one round, or of the first timing."""
+
+    turn: Turn
+    qps: float
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class BuildCosts:
+    """With their intervals."""
+
+    build_s: Estimate
+    index_bytes: Estimate
+    peak_bytes: Estimate
+
+    @classmethod
+    def of(cls, build: Build) -> "BuildCosts":
+        return cls(*map(Estimate.certain, (build.build_s, build.index_bytes, build.peak_bytes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +71,6 @@ class Measured(Result):
     build: Build
     answers: Answers
     speed: Speed
+    costs: BuildCosts
+    timings: list[Timing]  # those on a quiet machine, or else the first
+    builds: list[Build]  # the first, and each that a round made

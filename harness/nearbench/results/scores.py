@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,19 +12,27 @@ from nearbench.base.errors import InputError
 from nearbench.base.intervals import quantile_interval, time_interval
 from nearbench.base.record import typed
 from nearbench.results.manifest import Entry, Manifest
-from nearbench.results.outcome import Outcome
-from nearbench.results.result import LATENCY_QUANTILES, Measured, Result, Speed
+from nearbench.results.outcome import Outcome, Round
+from nearbench.results.result import LATENCY_QUANTILES, BuildCosts, Measured, Result, Speed, Timing
+from nearbench.results.spread import with_spread
 from nearbench.results.store import Store, open_folder
-from nearbench.worker.job import Phase
+from nearbench.worker.job import Build
 from nearbench.workloads.kinds import workload_kinds
 from nearbench.workloads.truth import Truth
 
 
-def _speed(phase: Phase) -> Speed:
-    clocks = phase.clocks
+def _counted_timings(outcome: Outcome) -> list[Round]:
+    every = outcome.every_timing
+    return [timing for timing in every if not timing.clocks.busy] or every[:1]
+
+
+def _speed(outcome: Outcome) -> Speed:
+    """With the intervals from inside one process. `with_spread` puts those for a rerun in their place."""
+    first, *later = _counted_timings(outcome)
+    clocks = first.clocks
     single_ms = 1000 * clocks.single_s
     return Speed(
-        qps=time_interval(clocks.batch_s, clocks.probe_s).dividing(len(phase.ids)),
+        qps=time_interval(clocks.batch_s, clocks.probe_s).dividing(first.batch_size),
         latency_p50_ms=quantile_interval(single_ms, 0.5),
         latency_p95_ms=quantile_interval(single_ms, 0.95),
         latency_p99_ms=quantile_interval(single_ms, 0.99),
@@ -32,20 +40,49 @@ def _speed(phase: Phase) -> Speed:
         n_repeats=len(clocks.batch_s),
         cpu_per_wall=clocks.cpu_per_wall,
         busy=clocks.busy,
+        n_rounds=len(later),
         latency_curve_ms=np.quantile(single_ms, LATENCY_QUANTILES).tolist(),
+        rounds_s=sum(map(_cost_s, outcome.rounds)),
     )
 
 
+def _cost_s(timed: Round) -> float:
+    clocks = timed.clocks
+    searching_s = float(clocks.single_s.sum() + clocks.batch_s.sum() + clocks.probe_s.sum())
+    return searching_s + (timed.build.build_s if timed.build else 0)
+
+
+def _timings(outcome: Outcome) -> list[Timing]:
+    timings = []
+    for timed in _counted_timings(outcome):
+        latencies_ms = 1000 * np.quantile(timed.clocks.single_s, (0.5, 0.95, 0.99))
+        qps = timed.batch_size / float(np.median(timed.clocks.batch_s))
+        timings.append(Timing(timed.turn, qps, *latencies_ms.tolist()))
+    return timings
+
+
+def _builds(outcome: Outcome) -> list[Build]:
+    return [timed.build for timed in outcome.every_timing if timed.build]
+
+
 def score(entry: Entry, outcome: Outcome, truth: Truth) -> Measured:
-    """For an outcome that is `ok`. Its speed is that of its last phase."""
+    """For an outcome that is `ok`."""
     assert outcome.build
     workload = typed(workload_kinds()[entry.point.workload], json.loads(entry.point.workload_params))
     return Measured(
         **vars(_unmeasured(entry, outcome)),
         build=outcome.build,
         answers=workload.score(outcome.phases, truth, outcome.build.exact),
-        speed=_speed(outcome.phases[-1]),
+        speed=_speed(outcome),
+        costs=BuildCosts.of(outcome.build),
+        timings=_timings(outcome),
+        builds=_builds(outcome),
     )
+
+
+def retimed(result: Measured, outcome: Outcome) -> Measured:
+    """After its outcome has gained a round."""
+    return replace(result, speed=_speed(outcome), timings=_timings(outcome), builds=_builds(outcome))
 
 
 def _unmeasured(entry: Entry, outcome: Outcome) -> Result:
@@ -102,7 +139,7 @@ def score_manifest(store: Store, manifest: Manifest, name: str) -> ScoredRun:
             results.append(score(entry, outcome, truth(entry.truth)))
         elif outcome:
             results.append(_unmeasured(entry, outcome))
-    return ScoredRun(name, manifest, results)
+    return ScoredRun(name, manifest, with_spread(results))
 
 
 def score_run(folder: str | os.PathLike[str]) -> ScoredRun:

@@ -19,7 +19,7 @@ _COLUMNS = [
     *KEY_COLUMNS, "machine", "status", "error", "recall", "accuracy", "build_s", "qps", "latency_p50_ms",
     "latency_p95_ms", "latency_p99_ms", "index_bytes", "peak_bytes",
     *(f"{name}_{end}" for name in _RANGED for end in ("low", "high")),
-    "n_queries", "n_queries_total", "n_latency_queries", "n_repeats", "recall_single", "recall_p05",
+    "n_queries", "n_queries_total", "n_latency_queries", "n_repeats", "n_rounds", "recall_single", "recall_p05",
     "share_recall_under_half", "distance_ratio", "label_agreement", "rmse", "mae", "r2", "cpu_per_wall", "busy",
     "memory_method", "cpu", "blas", "versions", "log",
 ]  # fmt: skip

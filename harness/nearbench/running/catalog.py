@@ -11,8 +11,10 @@ from pathlib import Path
 
 from nearbench.base.cache import read_cached, write_cached
 from nearbench.base.hashing import digest
+from nearbench.base.limits import available_cores
 from nearbench.base.record import decode, encode
-from nearbench.base.threads import available_cores, in_parallel
+from nearbench.base.secrets import secrets_in
+from nearbench.base.threads import in_parallel
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import installed
 from nearbench.results.outcome import Software
@@ -50,7 +52,7 @@ def _describe_one(name: str, values: list[Settings], shapes: list[Shape]) -> Des
         kept = decode(_Kept, content)
         if still_current([kept.software])[0]:
             return kept.description
-    with Worker() as worker:
+    with Worker(secrets=secrets_in(values)) as worker:
         worker.has_to_close = False
         try:
             description = worker.call("describe", (name, values, shapes), Description, _IMPORTING)
@@ -59,5 +61,6 @@ def _describe_one(name: str, values: list[Settings], shapes: list[Shape]) -> Des
     if description.inventory and not description.mistake:
         software = fingerprint(description.inventory)
         description.source = digest(software.files)
-        write_cached(kept_as, encode(_Kept(description, software)))
+        if not secrets_in([values, description.proposals]):
+            write_cached(kept_as, encode(_Kept(description, software)))
     return description

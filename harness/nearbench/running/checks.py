@@ -7,7 +7,8 @@ from pathlib import Path
 from types import NoneType
 
 from nearbench.base.errors import InputError
-from nearbench.base.threads import available_cores
+from nearbench.base.limits import available_cores
+from nearbench.base.secrets import secrets_in
 from nearbench.index.conformance import CHECKS
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
@@ -39,7 +40,7 @@ def run_checks(index: str, params: Settings) -> Iterator[Checked]:
         worker = None
         for promise in CHECKS:
             if not worker or not worker.alive:
-                worker = workers.enter_context(Worker(available_cores()))
+                worker = workers.enter_context(Worker(available_cores(), secrets=secrets_in(params)))
             try:
                 worker.call("check", (name, promise, params), NoneType, _CHECKING)
             except WorkerError as error:

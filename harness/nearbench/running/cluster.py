@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from nearbench.index.registry import adapter_file
 from nearbench.results.outcome import Machine, Outcome, Software
 from nearbench.running import remote
 from nearbench.running.executor import Receiver, build_name
-from nearbench.running.machine import this_machine
+from nearbench.running.machine import becomes_quiet, host_name, this_machine
 from nearbench.running.plan import Point
 from nearbench.running.software import still_current
 
@@ -47,6 +47,7 @@ class ClusterExecutor:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._address = address
         self._surveyed: dict[str, Machine] = {}
+        self._hosts: dict[str, str] = {}
         self._shipped: set[str] = set()
         try:
             self._workers()
@@ -70,10 +71,11 @@ class ClusterExecutor:
             raise InputError(
                 f"the Dask worker {worker} has {has}, and this is version {__version__}; install the same on both"
             )
+        self._hosts[worker] = self._on(worker, host_name)
         self._surveyed[worker] = self._on(worker, this_machine)
 
     def _workers(self) -> dict[str, str]:
-        """One live worker for each machine. Waits while there is none."""
+        """One live worker for each host. Waits while there is none."""
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_S
         has_told = False
         while time.monotonic() < deadline:
@@ -83,7 +85,7 @@ class ClusterExecutor:
             for worker in live.keys() - self._surveyed.keys():
                 with suppress(*_WORKER_LEFT):
                     self._survey(worker)
-            if workers := {self._surveyed[worker].id: worker for worker in live if worker in self._surveyed}:
+            if workers := {self._hosts[worker]: worker for worker in live if worker in self._surveyed}:
                 return workers
             if not has_told:
                 progress.say(f"the scheduler has no workers; waiting up to {_WAIT_FOR_WORKERS_S // 60} minutes for one")
@@ -92,10 +94,22 @@ class ClusterExecutor:
         raise ConnectionError(f"no worker joined the Dask scheduler at {self._address}")
 
     def machines(self) -> list[str]:
-        return list(self._workers())
+        return list(dict.fromkeys(self._surveyed[worker].id for worker in self._workers().values()))
+
+    def _workers_of(self, machine: str | None) -> dict[str, str]:
+        """Containers on like hardware are one machine with several hosts. None is any machine."""
+        workers = self._workers()
+        return {host: worker for host, worker in workers.items() if machine in (None, self._surveyed[worker].id)}
 
     def still_current(self, machine: str, fingerprints: list[Software]) -> list[bool]:
-        return self._on(self._workers()[machine], still_current, fingerprints)
+        for worker in self._workers_of(machine).values():
+            return self._on(worker, still_current, fingerprints)
+        return [False for _ in fingerprints]
+
+    def becomes_quiet(self, machine: str) -> bool:
+        with suppress(*_WORKER_LEFT):
+            return any(self._on(worker, becomes_quiet) for worker in self._workers_of(machine).values())
+        return False
 
     def _ship(self, worker: str, name: str, pieces: Iterable[bytes | memoryview]) -> None:
         self._shipped.add(name)
@@ -135,19 +149,31 @@ class ClusterExecutor:
             raise ConnectionError(f"lost the Dask worker {job.worker}")
         return [decode(Outcome, content) for content in job.future.result(timeout=60)]
 
-    def execute(self, builds: list[list[Point]], task: Task, receive: Receiver) -> None:
+    def execute(
+        self,
+        builds: list[list[Point]],
+        task: Task | None,
+        receive: Receiver,
+        wanted_again: Callable[[], set[str]],
+        machine: str | None = None,
+    ) -> None:
+        """No build outlives its job here. If `machine` leaves the cluster, its builds are left undone."""
         waiting = deque(builds)
         losses: Counter[str] = Counter()
         running: dict[str, _Submitted] = {}
         while waiting or running:
-            for machine, worker in self._workers().items():
-                if waiting and machine not in running:
+            workers = self._workers_of(machine)
+            if not workers:
+                waiting.clear()
+            for host, worker in workers.items():
+                if waiting and host not in running:
                     points = waiting.popleft()
-                    task.begin(f"{build_name(points[0])} on {machine}")
-                    running[machine] = self._submit(worker, points)
+                    if task:
+                        task.begin(f"{build_name(points[0])} on {self._surveyed[worker].id}")
+                    running[host] = self._submit(worker, points)
             time.sleep(0.1)
-            for machine in [machine for machine, job in running.items() if self._has_ended(job)]:
-                job = running.pop(machine)
+            for host in [host for host, job in running.items() if self._has_ended(job)]:
+                job = running.pop(host)
                 try:
                     outcomes = self._collect(job)
                 except Exception as error:  # the cluster's trouble: the job itself reports its own
@@ -163,9 +189,8 @@ class ClusterExecutor:
                         job.future.cancel()
                 for point, outcome in zip(job.points, outcomes, strict=True):
                     receive(point, outcome)
-        self._remove_shipped()
 
-    def _remove_shipped(self) -> None:
+    def finish_problem(self) -> None:
         if self._shipped:
             self._client.run(remote.remove_files, list(self._shipped), on_error="ignore")
             self._shipped.clear()
@@ -175,6 +200,6 @@ class ClusterExecutor:
         try:
             with suppress(OSError):
                 if self._client.status == "running":
-                    self._remove_shipped()
+                    self.finish_problem()
         finally:
             self._client.close()

@@ -1,17 +1,25 @@
 """Where jobs run: this machine, unless a Dask scheduler is named."""
 
-from collections.abc import Callable
-from typing import Protocol
+import math
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import IO, Protocol
 
+from nearbench.base.limits import memory_limit
 from nearbench.base.progress import Task
 from nearbench.index.settings import Wrappers, point_name
 from nearbench.results.outcome import Outcome, Software
-from nearbench.running.machine import this_machine
+from nearbench.running.inputs import Inputs
+from nearbench.running.machine import becomes_quiet, this_machine
 from nearbench.running.plan import Point
 from nearbench.running.session import Session
 from nearbench.running.software import still_current
 
 Receiver = Callable[[Point, Outcome], None]
+# A build that takes longer than this is not made again for each round, if its worker can wait.
+_AFFORDABLE_BUILD_S = 1.0
+# The share of the memory that waiting workers may hold.
+_SHARE_FOR_WAITING = 0.25
 
 
 class Executor(Protocol):
@@ -19,10 +27,32 @@ class Executor(Protocol):
 
     def still_current(self, machine: str, fingerprints: list[Software]) -> list[bool]: ...
 
-    def execute(self, builds: list[list[Point]], task: Task, receive: Receiver) -> None:
-        """Pass on each outcome as it arrives. All points are of one problem, and those of a list share a job."""
+    def becomes_quiet(self, machine: str) -> bool: ...
+
+    def execute(
+        self,
+        builds: list[list[Point]],
+        task: Task | None,
+        receive: Receiver,
+        wanted_again: Callable[[], set[str]],
+        machine: str | None = None,
+    ) -> None:
+        """Pass on each outcome as it arrives. All points are of one problem, and those of a list share a job.
+
+        `wanted_again` gives the keys of the builds that a later call may ask for.
+        """
+
+    def finish_problem(self) -> None:
+        """Let go of the data and the builds."""
 
     def close(self) -> None: ...
+
+
+def group_builds(points: Iterable[Point]) -> list[list[Point]]:
+    builds: dict[tuple[str, str], list[Point]] = {}
+    for point in points:
+        builds.setdefault((point.id.dataset, point.build_key), []).append(point)
+    return list(builds.values())
 
 
 def build_name(point: Point) -> str:
@@ -31,19 +61,61 @@ def build_name(point: Point) -> str:
 
 
 class LocalExecutor:
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        self._files: dict[Inputs, IO[bytes]] = {}
+        self._open_files = ExitStack()
+        self._waiting: dict[str, Session] = {}
+
     def machines(self) -> list[str]:
         return [this_machine().id]
 
     def still_current(self, machine: str, fingerprints: list[Software]) -> list[bool]:
         return still_current(fingerprints)
 
-    def execute(self, builds: list[list[Point]], task: Task, receive: Receiver) -> None:
-        with builds[0][0].inputs.file() as inputs:
-            for points in builds:
-                task.begin(build_name(points[0]))
-                with Session(points[0].job, inputs) as session:
-                    for point in points:
-                        receive(point, session.measure(point.step))
+    def becomes_quiet(self, machine: str) -> bool:
+        return becomes_quiet()
+
+    def file_of(self, inputs: Inputs) -> IO[bytes]:
+        if inputs not in self._files:
+            self._files[inputs] = self._open_files.enter_context(inputs.file())
+        return self._files[inputs]
+
+    def execute(
+        self,
+        builds: list[list[Point]],
+        task: Task | None,
+        receive: Receiver,
+        wanted_again: Callable[[], set[str]],
+        machine: str | None = None,
+    ) -> None:
+        for points in builds:
+            first = points[0]
+            if task:
+                task.begin(build_name(first))
+            session = self._waiting.pop(first.build_key, None) or Session(first.job, self.file_of(first.inputs))
+            session.deadline = self.deadline
+            with session:
+                for point in points:
+                    receive(point, session.measure_quietly(point.step))
+                self.let_wait(first.build_key, session, wanted_again)
+
+    def let_wait(self, build_key: str, session: Session, wanted_again: Callable[[], set[str]]) -> None:
+        """Take over the session if its build is costly and is wanted again, and close those no longer wanted."""
+        build = session.build
+        if build and build.build_s > _AFFORDABLE_BUILD_S:
+            held = sum(other.build.resident_bytes for other in self._waiting.values() if other.build)
+            if held + build.resident_bytes < _SHARE_FOR_WAITING * memory_limit() and build_key not in self._waiting:
+                self._waiting[build_key] = session.handed_over()
+        if self._waiting:
+            for key in self._waiting.keys() - wanted_again():
+                self._waiting.pop(key).close()
+
+    def finish_problem(self) -> None:
+        with self._open_files, ExitStack() as sessions:
+            self._files.clear()
+            while self._waiting:
+                sessions.callback(self._waiting.popitem()[1].close)
 
     def close(self) -> None:
-        pass
+        self.finish_problem()

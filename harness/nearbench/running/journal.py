@@ -10,7 +10,7 @@ from nearbench.base.progress import progress
 from nearbench.data.problem import Problem
 from nearbench.index.registry import baseline_name
 from nearbench.results.manifest import Entry, Manifest
-from nearbench.results.outcome import Outcome
+from nearbench.results.outcome import Outcome, Round
 from nearbench.results.store import Store
 from nearbench.running.experiment import Experiment
 from nearbench.running.machine import machine_lock, this_machine
@@ -92,7 +92,7 @@ class Journal:
 
     def add(self, point: Point, outcome: Outcome) -> None:
         """Give the outcome its true distances, and store it."""
-        file = f"{point.key}-{outcome.machine.id}-{self.manifest.number}"
+        file = self._new_name(point, outcome.machine.id)
         printed = outcome.printed
         if outcome.status not in ("ok", "unsupported"):
             printed += f"\n{outcome.error}\n"
@@ -103,6 +103,20 @@ class Journal:
         # A kill between saves loses nothing: the next run finds the outcomes by their names.
         if time.monotonic() > self._saved_at + _SAVE_GAP_S_PER_POINT * len(self._entries):
             self.save()
+
+    def add_round(self, point: Point, machine: str, timed: Round) -> Outcome:
+        """Returns the point's outcome with it. The outcome of an earlier run stays as it was."""
+        outcome = self.outcome_of(point)
+        outcome = replace(outcome, rounds=[*outcome.rounds, timed])
+        self._store.save(self._new_name(point, machine), outcome)
+        self._enter(point, outcome, self._new_name(point, machine))
+        return outcome
+
+    def outcome_of(self, point: Point) -> Outcome:
+        return self._store.require(Outcome, self._entries[point.id].file or "")
+
+    def _new_name(self, point: Point, machine: str) -> str:
+        return f"{point.key}-{machine}-{self.manifest.number}"
 
     def save(self) -> None:
         self.manifest.points = list(self._entries.values())

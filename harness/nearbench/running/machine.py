@@ -1,20 +1,23 @@
 """This machine, and the right to time something on it."""
 
-import os
 import platform
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 from filelock import FileLock, Timeout
 
 from nearbench.base.cache import cache_folder
 from nearbench.base.hashing import digest
+from nearbench.base.limits import available_cores, in_container, memory_limit
 from nearbench.base.progress import progress
-from nearbench.base.threads import available_cores
 from nearbench.results.outcome import Machine
+from nearbench.running.cores import cores_for
+from nearbench.worker.cpu import SHORTEST_WATCH_S, CpuMeter
+
+_WATCHES = 25
 
 
 def _cpu_model() -> str:
@@ -25,9 +28,11 @@ def _cpu_model() -> str:
 
 def this_machine() -> Machine:
     cpu = _cpu_model()
-    memory = psutil.virtual_memory().total
+    memory = memory_limit()
+    # A container gets a new name each time that it starts.
+    host = "" if in_container() else platform.node()
     return Machine(
-        id=digest(platform.node(), cpu, available_cores(), round(memory / 2**30))[:8],
+        id=digest(host, cpu, available_cores(), round(memory / 2**30))[:8],
         cpu=cpu,
         cores=available_cores(),
         memory_bytes=memory,
@@ -35,9 +40,19 @@ def this_machine() -> Machine:
     )
 
 
-def cores_for(threads: int) -> list[int]:
-    """The cores to pin a worker to; none where the system cannot pin."""
-    return sorted(os.sched_getaffinity(0))[-threads:] if hasattr(os, "sched_getaffinity") else []
+def host_name() -> str:
+    """Unlike a machine's id, it differs between containers on like hardware."""
+    return digest(platform.node())[:8]
+
+
+def becomes_quiet() -> bool:
+    """Whether other processes leave alone the cores that workers use, now or after a short wait."""
+    for _ in range(_WATCHES):
+        meter = CpuMeter(cores_for(available_cores()))
+        time.sleep(SHORTEST_WATCH_S)
+        if not meter.others_were_busy():
+            return True
+    return False
 
 
 @contextmanager

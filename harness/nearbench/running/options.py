@@ -30,6 +30,7 @@ class Options:
     max_memory: Any = None
     search_time: Any = None
     repeat_time: Any = None
+    rounds: Any = None
     # Of [knn].
     weights: Any = None
     folds: Any = None

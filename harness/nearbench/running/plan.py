@@ -1,7 +1,7 @@
 """From an experiment to its points, with every mistake found before any work."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import product
 
 from pydantic import ValidationError
@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from nearbench.base.arrays import check_k
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.hashing import digest
+from nearbench.base.limits import available_cores
 from nearbench.base.progress import progress
 from nearbench.base.record import typed
-from nearbench.base.threads import available_cores
+from nearbench.base.secrets import HIDDEN, for_hashing, hide_params, secrets_in
 from nearbench.data.problem import Problem, Source
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings
@@ -37,10 +38,12 @@ class Point:
     """One row of results.csv, with all that is needed to measure it."""
 
     id: PointId
+    params: Settings  # with any secrets, which `id` hides
     inputs: Inputs
     workload: Workload
     job: Job
     step: Step
+    round_step: Step  # a briefer one, for timing it again
     refusal: Trouble | None  # where it is known without running
     key: str  # a hash of all that decides its outcome, but for the machine and its software
     build_key: str  # the same for all points that one build serves
@@ -59,6 +62,8 @@ class Plan:
     inputs: list[Inputs]  # for each problem
     descriptions: dict[str, Description]
     points: list[Point]
+    # For each set of parameters as it is shown, the different secrets that have been seen behind it.
+    _secrets: dict[str, list[list[str]]] = field(default_factory=dict)
 
     @property
     def problems(self) -> list[Problem]:
@@ -66,6 +71,15 @@ class Plan:
 
     def description_of(self, index: str) -> Description:
         return self.descriptions[self.experiment.locate(index)]
+
+    def _shown(self, params: Settings) -> str:
+        """Points that differ only in a secret are numbered, so that they stay apart."""
+        secrets = secrets_in(params)
+        seen = self._secrets.setdefault(as_json(hide_params(params)), [])
+        if secrets not in seen:
+            seen.append(secrets)
+        number = seen.index(secrets) + 1
+        return as_json(hide_params(params, mark=HIDDEN if number == 1 else f"{HIDDEN}{number}"))
 
     def point(
         self, inputs: Inputs, workload: Workload, index: str, params: Settings, k: int, threads: int, pace: Pace
@@ -83,19 +97,21 @@ class Plan:
             k=k,
             threads=threads,
             index=index,
-            params=as_json(params),
+            params=self._shown(params),
             workload=workload.kind,
             workload_params=as_json(workload.params),
         )
-        build_key = digest(problem.key, job.index, description.source, settings.build, threads)
+        build_key = digest(problem.key, job.index, description.source, for_hashing(asdict(settings.build)), threads)
         return Point(
             id=point_id,
+            params=params,
             inputs=inputs,
             workload=workload,
             job=job,
             step=workload.step(k, settings.search, pace),
+            round_step=workload.step(k, settings.search, replace(pace, repeat_time=pace.repeat_time / 3)),
             refusal=description.trouble or _misfit(index, description, settings, problem),
-            key=digest(build_key, params, k, workload.kind, workload.params, pace),
+            key=digest(build_key, for_hashing(params), k, workload.kind, workload.params, pace),
             build_key=build_key,
         )
 
@@ -125,7 +141,7 @@ def single_problem(experiment: Experiment, command: str) -> Problem:
     spec = experiment.only_dataset(command)
     if len(experiment.metrics_of(spec, [])) > 1 or len(experiment.scalings_of(spec, [])) > 1:
         raise InputError(f"{experiment.where}{command} takes one metric and one scaling")
-    return _problems(experiment)[0]
+    return _problems(experiment, every_query=True)[0]
 
 
 def _misfit(index: str, description: Description, settings: IndexSettings, problem: Problem) -> Trouble | None:
@@ -179,14 +195,14 @@ def _workloads(experiment: Experiment) -> list[Workload]:
     return list(dict.fromkeys(workloads)) or [Search()]
 
 
-def _problems(experiment: Experiment) -> list[Problem]:
+def _problems(experiment: Experiment, every_query: bool = False) -> list[Problem]:
     problems: dict[tuple[str, str, str], Problem] = {}
     sources: dict[str, Source] = {}
     for spec in experiment.dataset:
         data = spec.load(experiment.seed)
         if data.labels is not None and data.query_labels is None:
             data.notes.append("the queries have no labels, so there is no accuracy")
-        source = Source(data, spec.task, experiment.seed)
+        source = Source(data, spec.task, experiment.seed, every_query)
         progress.say(data.summary())
         namesake = sources.setdefault(data.name, source)
         if (namesake.content, namesake.labelling) != (source.content, source.labelling):
@@ -211,6 +227,8 @@ def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[st
         if strangers := set(table.datasets or ()) - set(titles):
             raise InputError(f'{place}there is no dataset "{min(strangers)}"; the file has {", ".join(titles)}')
         _check_axes(table, place)
+        if hidden := [name for name, axis in table.axes.items() if HIDDEN in secrets_in(axis, name)]:
+            raise InputError(f"{place}{hidden[0]} has {HIDDEN} where nearbench left out a secret; put it back")
         singles: list[Settings] = [{}]
         singles += [{name: value} for name, axis in table.axes.items() for value in axis]
         located = experiment.locate(table.name)

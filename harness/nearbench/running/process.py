@@ -1,12 +1,11 @@
 """A worker process as its parent sees it: limits, a bounded log, and an end that leaves nothing behind."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
@@ -14,10 +13,12 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
+from nearbench.base.limits import free_memory
 from nearbench.base.progress import COMPILING, progress
 from nearbench.base.record import decode
+from nearbench.base.secrets import hide_text
 from nearbench.base.text import size
-from nearbench.running.machine import cores_for
+from nearbench.running.cores import cores_for
 from nearbench.worker.job import Status, Trouble
 
 _Reply = TypeVar("_Reply")
@@ -30,6 +31,7 @@ _THREAD_VARIABLES = (
     "RAYON_NUM_THREADS",
 )
 _LOG_END_BYTES = 32_000
+_LONGEST_ERROR = 1000
 _COMPILING_S = 60
 # How long an adapter's `close` may take when it is asked between two requests, and when it must interrupt one.
 _CLOSE_S = 10
@@ -43,7 +45,7 @@ class WorkerError(Exception):
     """A request came to nothing."""
 
     def __init__(self, status: Status, message: str) -> None:
-        self.trouble = Trouble(status, _without_secrets(message)[:1000])
+        self.trouble = Trouble(status, message)
         super().__init__(self.trouble.error)
 
 
@@ -53,17 +55,10 @@ class Patience:
     complaint: str  # the error, once they have passed
 
 
-def _without_secrets(text: str) -> str:
-    for name, value in os.environ.items():
-        if len(value) >= 6 and re.search("PASSWORD|SECRET|_TOKEN$|API_KEY", name):
-            text = text.replace(value, "***")
-    return text
-
-
-def read_reply(kind: type[_Reply], content: bytes) -> _Reply:
+def read_reply(kind: type[_Reply], content: bytes, secrets: Iterable[str]) -> _Reply:
     trouble, result = decode(tuple[Trouble | None, kind | None], content)  # type: ignore[valid-type]
     if trouble:
-        raise WorkerError(trouble.status, trouble.error)
+        raise WorkerError(trouble.status, hide_text(trouble.error, secrets)[:_LONGEST_ERROR])
     return result  # type: ignore[return-value]
 
 
@@ -103,10 +98,12 @@ class Worker:
         max_memory: float | None = None,
         descriptors: tuple[int, ...] = (),
         on_wait: Callable[[], None] | None = None,
+        secrets: Iterable[str] = (),
     ) -> None:
         self.alive = True
+        self.secrets = set(secrets)  # those that it has been given, and might quote
         self.has_to_close = True  # until its adapter is known to have no `close`
-        self._max_memory = max_memory or 0.9 * psutil.virtual_memory().available
+        self._max_memory = max_memory or 0.9 * free_memory()
         self._on_wait = on_wait
         self._log = _Log()
         self._is_working = False
@@ -133,7 +130,7 @@ class Worker:
 
     @property
     def log(self) -> str:
-        return _without_secrets(self._log.text())
+        return hide_text(self._log.text(), self.secrets)
 
     def call(self, request: str, arguments: tuple[Any, ...], reply: type[_Reply], patience: Patience) -> _Reply:
         """The result of the method of `Bench` named `request`, or a WorkerError."""
@@ -146,7 +143,7 @@ class Worker:
             raise self._death() from None
         self._is_working = False
         self._read_output()
-        return read_reply(reply, content)
+        return read_reply(reply, content, self.secrets)
 
     def _await_reply(self, patience: Patience) -> None:
         deadline = time.monotonic() + patience.seconds

@@ -6,13 +6,13 @@ from pathlib import Path
 from nearbench.base.cache import cache_folder
 from nearbench.base.errors import Failure
 from nearbench.base.record import encode
-from nearbench.running.machine import this_machine
+from nearbench.running.machine import host_name
 from nearbench.running.session import Session
 from nearbench.worker.job import Job, Step
 
 
 def _shipped(name: str) -> Path:
-    return cache_folder(f"cluster/{this_machine().id}") / name
+    return cache_folder(f"cluster/{host_name()}") / name
 
 
 def has_file(name: str) -> bool:
@@ -56,4 +56,4 @@ def run_job(job: Job, steps: list[Step], inputs: str, adapter: str | None) -> li
     """An encoded outcome for each step."""
     job = with_shipped_adapter(job, adapter)
     with _shipped(inputs).open("rb") as file, Session(job, file, on_wait=_stop_if_cancelled) as session:
-        return [encode(session.measure(step)) for step in steps]
+        return [encode(session.measure_quietly(step)) for step in steps]

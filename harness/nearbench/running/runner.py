@@ -1,13 +1,18 @@
 """Measuring the points of a plan that the store lacks."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-from nearbench.base.progress import progress
+from nearbench.base.progress import Task, progress
+from nearbench.data.problem import Problem
 from nearbench.results.outcome import Outcome
-from nearbench.running.executor import Executor, LocalExecutor
+from nearbench.results.ranking import REPORT_GOALS
+from nearbench.running.executor import Executor, LocalExecutor, group_builds
 from nearbench.running.journal import Journal
 from nearbench.running.plan import Plan, Point
+from nearbench.running.rounds import Contest
+
+# Of a run's time, roughly; only the progress bar uses it.
+_SHARE_OF_ROUNDS = 0.3
 
 
 def open_executor(scheduler: str | None) -> Executor:
@@ -30,7 +35,7 @@ def measure_plan(plan: Plan, journal: Journal, executor: Executor, force: bool) 
     progress.say(f"{len(plan.points)} points, {len(pending)} to measure")
     journal.save()
     try:
-        _measure(plan, journal, executor, group_builds(pending))
+        _measure(plan, journal, executor, pending)
         journal.manifest.finished = True
     finally:
         journal.save()
@@ -40,7 +45,7 @@ def can_reuse(point: Point, outcome: Outcome) -> bool:
     """Given the same machine and software. A failure or a lack of memory may have had a passing cause."""
     if outcome.status == "timeout":
         return outcome.limits == point.job.limits
-    return outcome.status in ("ok", "unsupported")
+    return outcome.status in ("ok", "unsupported") and not outcome.is_busy
 
 
 def _reuse_stored(points: list[Point], journal: Journal, executor: Executor, machine: str) -> list[Point]:
@@ -49,19 +54,12 @@ def _reuse_stored(points: list[Point], journal: Journal, executor: Executor, mac
     for point in points:
         outcome = journal.earlier_outcome(point, machine)
         if outcome and can_reuse(point, outcome):
-            stored[point] = replace(outcome, phases=[])  # thousands of points' ids would fill the memory
+            stored[point] = replace(outcome, phases=[], rounds=[])  # thousands of points' ids would fill the memory
     current = executor.still_current(machine, [outcome.software for outcome in stored.values()])
     reused = {point for point, is_current in zip(stored, current, strict=True) if is_current}
     for point in reused:
         journal.reuse(point, stored[point])
     return [point for point in points if point not in reused]
-
-
-def group_builds(points: Iterable[Point]) -> list[list[Point]]:
-    builds: dict[tuple[str, str], list[Point]] = {}
-    for point in points:
-        builds.setdefault((point.id.dataset, point.build_key), []).append(point)
-    return list(builds.values())
 
 
 def _effort(points: list[Point]) -> float:
@@ -70,20 +68,33 @@ def _effort(points: list[Point]) -> float:
     return 0.5 + 0.3 * len(points) + problem.rows * problem.columns * 4e-8 * (1 + len(points) / 4)
 
 
-def _measure(plan: Plan, journal: Journal, executor: Executor, builds: list[list[Point]]) -> None:
-    shares = {point: _effort(points) / len(points) for points in builds for point in points}
-    with progress.task(sum(shares.values())) as task:
-
-        def receive(point: Point, outcome: Outcome) -> None:
-            journal.add(point, outcome)
-            task.advance(shares[point])
-
+def _measure(plan: Plan, journal: Journal, executor: Executor, pending: list[Point]) -> None:
+    shares = {point: _effort(points) / len(points) for points in group_builds(pending) for point in points}
+    with progress.task(sum(shares.values()) / (1 - _SHARE_OF_ROUNDS)) as task:
         for problem in plan.problems:
-            its_builds = [points for points in builds if points[0].problem is problem]
-            if its_builds:
-                task.begin(f"{problem.name}: exact neighbours")
-            for workload in plan.workloads:
-                journal.truth(problem, workload)
-            if its_builds:
-                executor.execute(its_builds, task, receive)
+            its_shares = {point: share for point, share in shares.items() if point.problem is problem}
+            _measure_problem(plan, problem, journal, executor, task, its_shares)
+            task.advance(sum(its_shares.values()) * _SHARE_OF_ROUNDS / (1 - _SHARE_OF_ROUNDS))
+            executor.finish_problem()
             problem.release()
+
+
+def _measure_problem(
+    plan: Plan, problem: Problem, journal: Journal, executor: Executor, task: Task, pending: dict[Point, float]
+) -> None:
+    """`pending` has each point's share of the task."""
+    if pending:
+        task.begin(f"{problem.name}: exact neighbours")
+    truths = {workload: journal.truth(problem, workload) for workload in plan.workloads}
+    contest = Contest(journal, REPORT_GOALS, plan.experiment.rounds, plan.experiment.search_time)
+    for point in plan.points:
+        if point.problem is problem and not point.refusal and point not in pending:
+            contest.enter(point, journal.outcome_of(point), truths[point.workload], is_reused=True)
+
+    def receive(point: Point, outcome: Outcome) -> None:
+        journal.add(point, outcome)
+        contest.enter(point, outcome, truths[point.workload])
+        task.advance(pending[point])
+
+    executor.execute(group_builds(pending), task, receive, contest.contending_builds)
+    contest.hold_rounds(executor, task)

@@ -4,10 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from types import NoneType
 from typing import IO, Self
 
+from nearbench.base.secrets import secrets_in
 from nearbench.index.signature import Traits
 from nearbench.results.outcome import Outcome
 from nearbench.running.machine import machine_lock, this_machine
@@ -39,12 +41,12 @@ class Session:
     ) -> None:
         self.job = job
         self._inputs = inputs
-        self._deadline = deadline
+        self.deadline = deadline
         self._allowance_s = allowance_s
         self._on_wait = on_wait
         self._held = ExitStack()
         self._worker: Worker | None = None
-        self._build: Build | None = None
+        self.build: Build | None = None
         self._failed_build: Outcome | None = None
         self._inventory = Inventory()
         self._software = fingerprint(self._inventory)
@@ -53,6 +55,14 @@ class Session:
         self._held.enter_context(machine_lock())
         self._held.callback(self._stop_worker)
         return self
+
+    def handed_over(self) -> Self:
+        """A session with the same worker, which outlives this one's `with` block. Its new owner must close it."""
+        heir = copy(self)
+        self._worker = None
+        heir._held = ExitStack()
+        heir._allowance_s = math.inf
+        return heir.__enter__()
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -65,9 +75,10 @@ class Session:
             return self._failed_build
         try:
             worker = self._worker if self._worker and self._worker.alive else self._start(step)
-            assert self._build
-            phases = worker.call("measure", (step,), list[Phase], self._patience("search", self._build.build_s))
-            outcome = replace(self._outcome(None), build=self._build, phases=phases)
+            worker.secrets.update(secrets_in(step.settings.params))
+            assert self.build
+            phases = worker.call("measure", (step,), list[Phase], self._patience("search", self.build.build_s))
+            outcome = replace(self._outcome(None), build=self.build, phases=phases)
         except _BuildError as error:
             outcome = self._failed_build = self._outcome(error.trouble)
         except WorkerError as error:
@@ -76,16 +87,25 @@ class Session:
             self._stop_worker()
         return outcome
 
+    def measure_quietly(self, step: Step) -> Outcome:
+        """Once more if the machine was busy, while the build is at hand."""
+        outcome = self.measure(step)
+        if not outcome.is_busy:
+            return outcome
+        again = self.measure(step)
+        return again if again.status == "ok" else outcome
+
     def _patience(self, doing: str, spent_s: float = 0) -> Patience:
         timeout = self.job.limits.timeout
-        seconds = min(timeout - spent_s, self._allowance_s, self._deadline - time.monotonic())
+        seconds = min(timeout - spent_s, self._allowance_s, self.deadline - time.monotonic())
         return Patience(seconds, f"the timeout of {timeout:g} s ran out during the {doing}")
 
     def _start(self, first_step: Step) -> Worker:
         job = self.job
         descriptor = self._inputs.fileno()
-        worker = self._worker = Worker(job.threads, job.limits.max_memory, (descriptor,), self._on_wait)
-        seconds = min(_START_UP_S, self._deadline - time.monotonic())
+        secrets = secrets_in([job.settings.params, first_step.settings.params])
+        worker = self._worker = Worker(job.threads, job.limits.max_memory, (descriptor,), self._on_wait, secrets)
+        seconds = min(_START_UP_S, self.deadline - time.monotonic())
         with _blaming_the_build():
             worker.has_to_close = False
             importing = Patience(seconds, f"importing the index took over {_START_UP_S} s")
@@ -94,10 +114,10 @@ class Session:
             worker.call("warm_up_build", (), NoneType, self._patience("warm-up"))
         # A crash here is the fault of this step's settings, so the other steps still get their turn.
         worker.call("warm_up_step", (first_step,), NoneType, self._patience("warm-up"))
-        self._deadline = min(self._deadline, time.monotonic() + self._allowance_s)
+        self.deadline = min(self.deadline, time.monotonic() + self._allowance_s)
         with _blaming_the_build():
-            self._build = worker.call("build", (), Build, self._patience("build"))
-            worker.check_memory(self._build.resident_bytes)
+            self.build = worker.call("build", (), Build, self._patience("build"))
+            worker.check_memory(self.build.resident_bytes)
         return worker
 
     def _take_inventory(self) -> None:

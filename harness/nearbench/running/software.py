@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from nearbench.base.hashing import digest
+from nearbench.base.secrets import for_hashing
 from nearbench.results.outcome import Software
 from nearbench.worker.inventory import Inventory
 
@@ -37,7 +38,7 @@ def _file_digest(file: str) -> str | None:
 
 def _settings(variables: list[str]) -> str:
     names = [name for name in os.environ if name in variables or _COMMON_VARIABLES.fullmatch(name)]
-    return digest({name: os.environ[name] for name in names})
+    return digest(for_hashing({name: os.environ[name] for name in names}))
 
 
 def fingerprint(inventory: Inventory) -> Software:

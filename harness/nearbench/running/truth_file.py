@@ -9,9 +9,9 @@ import numpy as np
 
 from nearbench.base.arrays import check_k
 from nearbench.base.atomic import replacing
+from nearbench.base.limits import available_cores
 from nearbench.base.progress import progress
 from nearbench.base.seal import check_replaceable, seal_file
-from nearbench.base.threads import available_cores
 from nearbench.running.loading import load_experiment
 from nearbench.running.options import OneOrMany, Options
 from nearbench.running.plan import single_problem

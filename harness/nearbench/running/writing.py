@@ -7,6 +7,7 @@ from typing import Any
 import tomli_w
 
 from nearbench.base.paths import absolute
+from nearbench.base.secrets import hide_params
 from nearbench.data.load import is_named
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import adapter_file
@@ -43,7 +44,7 @@ def _index_table(table: IndexSpec, located: str, folder: Path) -> str:
     name = located
     if file := adapter_file(located):
         name = f"{_seen_from(folder, file)}:{located.rpartition(':')[2]}"
-    return "[[index]]\n" + _lines(table.model_dump(exclude_none=True) | {"name": name})
+    return "[[index]]\n" + _lines(hide_params(table.model_dump(exclude_none=True)) | {"name": name})
 
 
 def _seen_from(folder: Path, path: Path) -> str:

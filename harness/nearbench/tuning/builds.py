@@ -12,9 +12,11 @@ from nearbench.index.protocol import Settings
 from nearbench.results.outcome import Outcome
 from nearbench.results.result import Measured
 from nearbench.results.scores import score
+from nearbench.running.executor import LocalExecutor
 from nearbench.running.inputs import Inputs
 from nearbench.running.journal import Journal, add_distances, entry_for
 from nearbench.running.plan import Plan, Point
+from nearbench.running.rounds import Contest
 from nearbench.running.session import Session
 from nearbench.tuning.candidates import Candidate
 from nearbench.tuning.trial import Abandoned, Declined
@@ -65,11 +67,18 @@ class KeptBuild:
         add_distances(point, outcome)
         return score(entry_for(point), outcome, self._ground.truth)
 
-    def record(self, params: Settings, queries: range, journal: Journal) -> Measured:
+    def record(self, params: Settings, queries: range, journal: Journal, contest: Contest) -> Measured:
+        """A full measurement, which is stored and may be timed again."""
         pace = Pace(self._search_time, self._plan.experiment.repeat_time, queries.start, queries.stop)
         point, outcome = self._measure(params, pace)
         journal.add(point, outcome)
-        return score(entry_for(point), outcome, self._ground.truth)
+        contest.enter(point, outcome, self._ground.truth)
+        return contest.results()[point]
+
+    def let_wait(self, result: Measured, executor: LocalExecutor, contest: Contest) -> None:
+        """For the rounds, if this build is costly and `result` is a contender."""
+        assert self._session
+        executor.let_wait(result.build_key, self._session, contest.contending_builds)
 
     def _measure(self, params: Settings, pace: Pace) -> tuple[Point, Outcome]:
         plan = self._plan
@@ -83,7 +92,7 @@ class KeptBuild:
             self._session = self._open.enter_context(
                 Session(point.job, self._ground.file, self._deadline, self._seconds)
             )
-        outcome = self._session.measure(point.step)
+        outcome = self._session.measure_quietly(point.step) if pace.repeat_time else self._session.measure(point.step)
         if outcome.status == "timeout":
             raise Abandoned(TOO_SLOW if self._seconds < plan.experiment.timeout else outcome.error)
         if outcome.status != "ok":

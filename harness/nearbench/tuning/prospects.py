@@ -43,7 +43,7 @@ def from_sample(candidate: Candidate, found: Found, growth: float, goal: Goal) -
     flaw = None
     # Trained indexes have a fixed part, which may be most of what the sample shows.
     surely = max(1, growth / 10)
-    if goal.excess(size * surely, seconds * surely):
+    if goal.excess(found.result.build.sure_bytes * surely, seconds * surely):
         flaw = "dropped: a sample of the rows shows that it would break a limit"
     elif not found.good and not candidate.knob:
         flaw = "dropped: it misses the target on a sample of the rows, and has nothing to turn up"

@@ -25,11 +25,13 @@ from nearbench.results.table import results_table
 from nearbench.running.experiment import Experiment, IndexSpec
 from nearbench.running.journal import Journal
 from nearbench.running.loading import load_experiment
+from nearbench.running.machine import machine_lock
 from nearbench.running.options import OneOrMany, Options
 from nearbench.running.plan import Plan, make_plan
 from nearbench.running.writing import experiment_toml
+from nearbench.tuning.headline import headline
 from nearbench.tuning.snippet import winner_code
-from nearbench.tuning.tuner import NOT_REACHED, Tuner, outline
+from nearbench.tuning.tuner import Tuner, outline
 
 _BEST = "best.toml"
 _Value = TypeVar("_Value")
@@ -90,25 +92,6 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
     return replace(plan, points=[])  # the tuner chooses its own
 
 
-def _headline(tuner: Tuner, goal: Goal) -> str:
-    if qualified := tuner.qualified():
-        headline = f"Best by {goal.objective}: {qualified[0].point.name}, with {outline(qualified[0])}."
-    elif tuner.confirmed:
-        # Prefer one that does the job at too high a cost to one that is cheap and does not.
-        closest = min(
-            tuner.confirmed,
-            key=lambda result: (not goal.good_enough(result), sum(miss.distance for miss in goal.misses(result))),
-        )
-        misses = "; ".join(miss.words for miss in goal.misses(closest))
-        headline = f"Nothing met the limits. The closest is {closest.point.name}, with {outline(closest)}; {misses}."
-    else:
-        cause = next(iter(tuner.fates.values()), "stopped too early")
-        headline = f"Nothing met the limits: no index could be measured ({cause})."
-    if untried := list(tuner.fates.values()).count(NOT_REACHED):
-        headline += f" The budget left {untried} of {len(tuner.fates)} builds untried."
-    return headline
-
-
 def _outdone_by_earlier(store: Store, winner: Measured | None, goal: Goal) -> bool:
     """Whether the folder's results should stay, in place of those of a search that was interrupted."""
     earlier = latest_shown(store, store.run_numbers(), ("run", "tune"))
@@ -137,7 +120,9 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
     store = Store(experiment.out_folder(out))
     Outputs(store).check_writable(RESULTS, REPORT)
     plan = _plan(experiment, goal)
-    with store.writing():
+    asked = time.monotonic()
+    with store.writing(), machine_lock():
+        deadline += time.monotonic() - asked  # waiting for another job does not spend the budget
         journal = Journal(store, plan, "tune")
         manifest = journal.manifest
         manifest.shown = False  # until it has an answer
@@ -150,8 +135,10 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
             progress.say("interrupted; this is the best so far")
         qualified = tuner.qualified()
         winner = qualified[0] if qualified else None
-        code = winner_code(plan.experiment, winner.point) if winner else ""
-        manifest.tuning = Tuning(_headline(tuner, goal), code, list(tuner.fates.items()), goal)
+        code = winner_code(plan, winner.point) if winner else ""
+        manifest.tuning = Tuning(
+            headline(tuner.confirmed, tuner.fates, goal, manifest.finished), code, list(tuner.fates.items()), goal
+        )
         manifest.shown = manifest.finished or not _outdone_by_earlier(store, winner, goal)
         journal.save()
         if not manifest.shown:
@@ -166,7 +153,7 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         files += publisher.publish_results(scored)
     return Tuned(
         index=plan.experiment.locate(winner.point.index) if winner else None,
-        params=winner.point.settings if winner else {},
+        params=tuner.params_of(winner) if winner else {},
         headline=manifest.tuning.headline,
         runners_up=[f"{result.point.name}: {outline(result)}" for result in qualified[1:4]],
         code=code,
@@ -201,6 +188,7 @@ def tune(
     timeout: str | float | None = None,
     search_time: str | float | None = None,
     repeat_time: str | float | None = None,
+    rounds: int | None = None,
 ) -> Tuned:
     """Search the installed indexes for the best `objective` within the limits; write `best.toml` and a report.
 

@@ -8,20 +8,24 @@ while the build is still in memory.
 
 import math
 import time
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
 from nearbench.base.progress import Task, progress
-from nearbench.base.text import share, size
+from nearbench.base.text import share
+from nearbench.index.protocol import Settings
 from nearbench.index.settings import RERANK, Wrappers
-from nearbench.report.advice import speed_text
+from nearbench.report.advice import memory_text, speed_text
 from nearbench.results.goal import Goal
+from nearbench.results.point import PointId
 from nearbench.results.ranking import ranked
 from nearbench.results.result import Measured
+from nearbench.running.executor import LocalExecutor
 from nearbench.running.inputs import Inputs
 from nearbench.running.journal import Journal
 from nearbench.running.plan import Plan
+from nearbench.running.rounds import Contest
 from nearbench.tuning.agenda import Agenda
 from nearbench.tuning.builds import Ground, KeptBuild, sample_of
 from nearbench.tuning.candidates import Candidate, proposed, reduced, refitted, variations, without_pca
@@ -39,6 +43,10 @@ _LEAST_TRIAL_S = 1.0
 _GRACE_S = 10
 # Builds that lose are confirmed only until there are this many to show beside the winner.
 _RUNNERS_UP = 2
+# The end of the budget is kept for timing the contenders again.
+_SHARE_FOR_ROUNDS = 0.1
+# As a guess at a build's cost, it puts the build before all others.
+_URGENT = 0
 
 
 def outline(result: Measured) -> str:
@@ -47,7 +55,7 @@ def outline(result: Measured) -> str:
     if not math.isnan(answers.accuracy.value):
         parts.append(f"accuracy {share(answers.accuracy.value)}")
     parts += [speed_text(result, "throughput"), f"{speed_text(result, 'latency')} a query"]
-    parts += [size(result.build.index_bytes), f"built in {result.build.build_s:.2f} s"]
+    parts += [memory_text(result), f"built in {result.build.build_s:.2f} s"]
     return ", ".join(parts)
 
 
@@ -56,7 +64,8 @@ class Tuner:
         self._plan = plan
         self._journal = journal
         self._goal = goal
-        self._deadline = deadline
+        self._end = deadline
+        self._deadline = deadline - _SHARE_FOR_ROUNDS * max(0, deadline - time.monotonic())
         self._problem = plan.problems[0]
         self._k = plan.ks[0]
         # Most queries confirm: the narrower that interval, the less recall is bought only to be sure.
@@ -64,14 +73,20 @@ class Tuner:
         self._confirming = range(len(self._searching), self._problem.query_count)
         self._proposed = proposed(plan, self._k)
         self._agenda = Agenda(goal)
-        self._files = ExitStack()
+        self._executor = LocalExecutor()
+        # With the memory as objective, the rounds are there to give the winner's speed its interval.
+        self._contest = Contest(journal, [goal], plan.experiment.rounds, plan.experiment.search_time)
         self._dimensions = Dimensions(self._problem.columns, self._k)
-        self._quick_costs: dict[Measured, float] = {}
+        self._quick_costs: dict[PointId, float] = {}
+        self._names: dict[PointId, str] = {}  # of the builds behind the confirmed points
         self.confirmed: list[Measured] = []
         self.fates: dict[str, str] = {}
 
     def qualified(self) -> list[Measured]:
         return ranked(self.confirmed, self._goal)
+
+    def params_of(self, result: Measured) -> Settings:
+        return self._contest.params_of(result.point)
 
     def _cost(self, result: Measured) -> float:
         return self._goal.cost(result).value
@@ -84,7 +99,7 @@ class Tuner:
     def _quick_bar(self) -> float:
         """A quick look's small batch costs more for each query, so it is held against the best's own quick look."""
         qualified = self.qualified()
-        return max(self._bar(), self._quick_costs.get(qualified[0], 0)) if qualified else math.inf
+        return max(self._bar(), self._quick_costs.get(qualified[0].point, 0)) if qualified else math.inf
 
     def _left(self) -> float:
         return self._deadline - time.monotonic()
@@ -93,14 +108,14 @@ class Tuner:
     def _full(self) -> Ground:
         inputs = self._plan.inputs[0]
         truth = self._journal.truth(self._problem, self._plan.workloads[0])
-        return Ground(inputs, truth, self._files.enter_context(inputs.file()))
+        return Ground(inputs, truth, self._executor.file_of(inputs))
 
     @cached_property
     def _sample(self) -> Ground:
         sample = sample_of(self._problem, self._k, min(_SAMPLE_QUERIES, len(self._searching)))
         inputs = Inputs(sample, self._plan.workloads)
         truth = self._plan.workloads[0].truth(sample, self._k)
-        return Ground(inputs, truth, self._files.enter_context(inputs.file()))
+        return Ground(inputs, truth, self._executor.file_of(inputs))
 
     def _build(self, candidate: Candidate, ground: Ground, seconds: float) -> KeptBuild:
         """Only the first answer is worth running over the budget for."""
@@ -116,10 +131,13 @@ class Tuner:
             found = trial.turned_up(found.params, bar)
         if found and self.qualified() and not self._promising(found, quick_bar):
             raise Abandoned(f"dropped after a quick look: {outline(found.result)}")
-        return build.record(found.params if found else candidate.searched, self._confirming, self._journal)
+        params = found.params if found else candidate.searched
+        result = build.record(params, self._confirming, self._journal, self._contest)
+        build.let_wait(result, self._executor, self._contest)
+        return result
 
     def _promising(self, found: Found, bar: float) -> bool:
-        too_big = self.qualified() and self._goal.excess(found.result.build.index_bytes, found.result.build.build_s)
+        too_big = self.qualified() and self._goal.excess(found.result.build.sure_bytes, found.result.build.build_s)
         return found.good and not too_big and self._cost(found.result) <= CLEARLY * bar
 
     def _try_in_full(self, prospect: Prospect) -> None:
@@ -140,9 +158,10 @@ class Tuner:
                     self._follow_dimension(trial, found)
             result = self._confirm(candidate, build, found)
         if found:
-            self._quick_costs[result] = self._cost(found.result)
+            self._quick_costs[result.point] = self._cost(found.result)
         self.confirmed.append(result)
-        self.fates[candidate.name] = "; ".join([outline(result), *(miss.words for miss in goal.misses(result))])
+        self._names[result.point] = candidate.name
+        self.fates[candidate.name] = outline(result)
         if goal.allows(result) and self._cost(result) < 0.95 * bar:
             # Re-ranking only k rows finds no new ones.
             idle = [candidate.without_rerank()] if 0 < result.point.wrappers.rerank <= self._k else []
@@ -153,7 +172,7 @@ class Tuner:
         candidate = trial.candidate
         rerank_share = trial.share_of(RERANK, found)
         if following := self._dimensions.following(candidate, found.params[RERANK], found.good, rerank_share):
-            self._agenda.add(Prospect(following, 0))
+            self._agenda.add(Prospect(following, _URGENT))
             # Mostly re-ranking, it is far from its best: not worth confirming while there is time for the next.
             if rerank_share > 0.5 and found.params[RERANK] > 2 * self._k and self._has_time(5) and self.qualified():
                 raise Abandoned(f"dropped for pca={following.pca} after a quick look: {outline(found.result)}")
@@ -171,7 +190,7 @@ class Tuner:
     def _drain(self, task: Task, share_of_budget: float, urgent_only: bool = False) -> None:
         stop = self._deadline - self._left() * (1 - share_of_budget) - _LEAST_TRIAL_S
         agenda = self._agenda
-        while any(not (urgent_only and prospect.guess) for prospect in agenda.waiting):
+        while any(prospect.guess == _URGENT or not urgent_only for prospect in agenda.waiting):
             # The first answer is worth running over for.
             if time.monotonic() > stop and self.fates and (self.confirmed or self._left() < -_GRACE_S / 2):
                 return
@@ -213,7 +232,7 @@ class Tuner:
         wrappers = Wrappers(pca=columns // 3, rerank=4 * self._k)
         gain = 1.0 if self._dimensions.tried else 3.0
         if good := [result for result in self.confirmed if result.point.wrappers.pca and goal.good_enough(result)]:
-            best = min(good, key=goal.cost)
+            best = min(good, key=self._cost)
             its = best.point.wrappers
             wrappers = Wrappers(max(its.pca, min(2 * its.pca, columns // 2) // 16 * 16), max(2 * self._k, its.rerank))
             same_index = [result for result in self.confirmed if result.point.index == best.point.index]
@@ -249,6 +268,24 @@ class Tuner:
         return []
 
     def search(self) -> None:
+        """However it ends, `confirmed` and `fates` then say what became of every build."""
+        try:
+            with closing(self._executor), progress.task(max(self._end - time.monotonic(), 0.001)) as task:
+                self._try_builds(task)
+                self._executor.deadline = self._end
+                task.follow_clock()
+                self._contest.hold_rounds(self._executor, task, self._end)
+        finally:
+            self.confirmed = list(self._contest.results().values())
+            for result in self.confirmed:
+                misses = [miss.words for miss in self._goal.misses(result)]
+                self.fates[self._names.get(result.point, result.point.name)] = "; ".join([outline(result), *misses])
+            for prospect in self._agenda.waiting:
+                self.fates.setdefault(prospect.candidate.name, self._hopeless(prospect) or NOT_REACHED)
+            for candidate in self._proposed:
+                self.fates.setdefault(candidate.name, NOT_REACHED)
+
+    def _try_builds(self, task: Task) -> None:
         candidates = self._and_lean(self._proposed)
         reducible = without_pca(candidates, self._problem)
         # Exact indexes always qualify, so they set the bar that the sample is judged by.
@@ -257,21 +294,18 @@ class Tuner:
         others = [candidate for candidate in candidates if candidate not in first]
         # An index with nothing to turn is mostly one more exact search, and seldom wins.
         later = [candidate for candidate in others if not candidate.knob and not candidate.pca]
-        with self._files, progress.task(max(self._left(), 0.001)) as task:
-            begun = set[str | None]()
-            for candidate in sorted(first, key=lambda candidate: candidate.pca > 0):
-                # One dimension is enough to start from: it points to the next.
-                series = Dimensions.series(candidate)
-                self._agenda.add(Prospect(candidate, math.inf if series and series in begun else 0))
-                begun.add(series)
-            self._drain(task, 0.45, urgent_only=True)
-            waiting = self._screen([c for c in others if c not in later], reducible, task) + later
-            for candidate in first:
-                if candidate in reducible:
-                    self._add_behind_pca(Prospect(candidate))
-            while waiting:
-                self._drain(task, 0.8)
-                waiting = self._screen(waiting, reducible, task)
-            self._drain(task, 1)
-        for prospect in self._agenda.waiting:
-            self.fates.setdefault(prospect.candidate.name, self._hopeless(prospect) or NOT_REACHED)
+        begun: set[str | None] = set()
+        for candidate in sorted(first, key=lambda candidate: candidate.pca > 0):
+            # One dimension is enough to start from: it points to the next.
+            series = Dimensions.series(candidate)
+            self._agenda.add(Prospect(candidate, math.inf if series and series in begun else _URGENT))
+            begun.add(series)
+        self._drain(task, 0.45, urgent_only=True)
+        waiting = self._screen([c for c in others if c not in later], reducible, task) + later
+        for candidate in first:
+            if candidate in reducible:
+                self._add_behind_pca(Prospect(candidate))
+        while waiting:
+            self._drain(task, 0.8)
+            waiting = self._screen(waiting, reducible, task)
+        self._drain(task, 1)

@@ -4,6 +4,7 @@ import inspect
 from dataclasses import dataclass, field
 
 from nearbench.base.errors import InputError
+from nearbench.base.secrets import hide_params
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import UnknownIndex, find_signature
 from nearbench.index.signature import Signature, Traits
@@ -50,12 +51,16 @@ def describe_adapter(name: str, values: list[Settings], shapes: list[Shape]) -> 
     return Description(
         mistake=_first_mistake(signature, values),
         summary=(inspect.getdoc(signature.adapter) or "").partition("\n")[0],
-        build={name: repr(parameter.default) for name, parameter in signature.build.items()},
-        search={name: repr(parameter.default) for name, parameter in signature.search.items()},
+        build=_defaults(signature.build),
+        search=_defaults(signature.search),
         traits=signature.traits,
         proposals=[_proposals(signature, shape) for shape in shapes],
         inventory=take_inventory(signature.adapter.__module__, signature.traits.variables),
     )
+
+
+def _defaults(parameters: dict[str, inspect.Parameter]) -> dict[str, str]:
+    return {name: repr(hide_params(parameter.default, name)) for name, parameter in parameters.items()}
 
 
 def _first_mistake(signature: Signature, values: list[Settings]) -> Mistake | None:

@@ -1,5 +1,6 @@
 """What a worker is given, and what it gives back. All of it is plain data."""
 
+import mmap
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.index.facade import CheckedIndex
-from nearbench.index.settings import BuildSettings
+from nearbench.index.settings import BuildSettings, SearchSettings
 
 Status: TypeAlias = Literal["ok", "unsupported", "failed", "timeout", "out_of_memory"]
 # The inputs that every job has.
 VECTORS = "vectors"
 QUERIES = "queries"
+# The memory meter also sees the allocator's and the threads' own needs, which vary by about this much.
+MEMORY_RESOLUTION = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,17 @@ class Build:
     resident_bytes: int = 0  # the whole process at its peak
     borrowed_bytes: int = 0  # the part of `index_bytes` that is the input, and so is known exactly
 
+    @property
+    def is_too_small_to_measure(self) -> bool:
+        return self.index_bytes < MEMORY_RESOLUTION and self.memory_method != "server"
+
+    @property
+    def sure_bytes(self) -> int:
+        """The size to hold against a limit. Of one too small to measure, only a page and the input are sure."""
+        if self.is_too_small_to_measure:
+            return min(self.index_bytes, max(self.borrowed_bytes, mmap.PAGESIZE))
+        return self.index_bytes
+
 
 @dataclass(frozen=True)
 class Clocks:
@@ -100,6 +114,9 @@ class Rig:
 
 class Step(Protocol):
     """One measurement on a build. Each workload has a kind of its own, in `drivers`."""
+
+    @property
+    def settings(self) -> SearchSettings: ...
 
     @property
     def changes_index(self) -> bool:

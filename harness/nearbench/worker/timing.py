@@ -9,6 +9,7 @@ import numpy as np
 
 from nearbench.base.arrays import Array, Vectors, check_ids
 from nearbench.base.intervals import time_interval
+from nearbench.worker.cpu import SHORTEST_WATCH_S
 
 _MOST_SINGLES = 1000
 _FEWEST_SINGLES = 20
@@ -102,11 +103,13 @@ class Stopwatch:
             while len(probes) < _PROBES and (len(probes) < 2 or sum(probes) < 2 * repeat_time):
                 probes.append(self._batch(part)[0])
         began = perf_counter() - first_s
+        shortest = min(repeat_time, max(repeat_time / 4, SHORTEST_WATCH_S))
         while True:
-            median, low, high = time_interval(np.array(seconds), np.array(probes))
-            width = (high - low) / (2 * median)
+            estimate = time_interval(np.array(seconds), np.array(probes))
+            median = estimate.value
+            width = (estimate.high - estimate.low) / (2 * median)
             spent = perf_counter() - began
-            if (width <= _NARROW or len(seconds) >= _PLENTY_OF_REPEATS) and spent > repeat_time / 4:
+            if (width <= _NARROW or len(seconds) >= _PLENTY_OF_REPEATS) and spent > shortest:
                 break
             if spent + median > repeat_time * (1 if width <= _WIDE else 4) and len(seconds) + len(probes) > 2:
                 break

@@ -6,8 +6,9 @@ import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import Failure
+from nearbench.base.limits import available_cores
 from nearbench.base.metrics import METRICS, plain_distances
-from nearbench.base.threads import available_cores, split_evenly
+from nearbench.base.threads import split_evenly
 from nearbench.data.problem import Problem, Targets
 
 TIE_TOLERANCE = 1e-5

@@ -11,6 +11,9 @@ from nearbench.base.metrics import METRICS
 
 WEIGHTS = ("uniform", "distance")
 NO_VOTE = -1
+# Added to the second, the first is lost in rounding. Powers of two, so that dividing by them is exact.
+_HEAVIEST = 2.0**300
+_OVERWHELMING = 2.0**400
 
 
 def check_weights(weights: str, metric: str) -> None:
@@ -26,8 +29,12 @@ def neighbor_weights(ids: Array, distances: Array | None = None) -> Array:
     if distances is None:
         return counts.astype(np.float64)
     touching = counts & (distances == 0)
-    with np.errstate(divide="ignore"):
-        return np.where(touching.any(axis=1, keepdims=True), touching, np.where(counts, 1 / distances, 0.0))
+    with np.errstate(divide="ignore", over="ignore"):
+        weights = np.where(counts, np.minimum(1 / distances, _HEAVIEST), 0.0)
+    # A neighbour's weight must not depend on later ones, for a vote may stop before them.
+    weights[np.logical_or.accumulate(touching, axis=1)] = 0
+    weights[touching] = _OVERWHELMING
+    return weights
 
 
 def tallies(classes: Array, weights: Array, class_count: int, ks: Sequence[int]) -> Iterator[Array]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import psutil
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
+from nearbench.base.limits import memory_limit
 
 
 def is_gzipped(path: Path) -> bool:
@@ -25,7 +25,7 @@ def open_text(path: Path, newline: str | None = None) -> IO[str]:
 
 
 def check_fits_memory(path: Path, shape: tuple[int, ...], itemsize: int) -> None:
-    needed, memory = math.prod(shape) * itemsize, psutil.virtual_memory().total
+    needed, memory = math.prod(shape) * itemsize, memory_limit()
     if needed > memory:
         raise InputError(
             f"{path}: its header claims {' x '.join(map(str, shape))} values, {needed / 1e9:,.1f} GB, "

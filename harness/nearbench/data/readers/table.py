@@ -245,8 +245,11 @@ def extract_labels(table: Table, column: int) -> Array:
                 return _numbers(values, table.mark).to_numpy()
             if (row := first_true(cells.matches(values, cells.MISSING))) is not None:
                 raise BadCell(row, f'"{values[row]}" marks a missing label')
-        encoded = pc.utf8_normalize(values, "NFC").combine_chunks().dictionary_encode()
-        classes, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        encoded = values.combine_chunks().dictionary_encode()
+        spellings = [unicodedata.normalize("NFC", text) for text in encoded.dictionary.to_pylist()]
+        distinct, class_of_spelling = np.unique(np.array(spellings, object), return_inverse=True)
+        classes = distinct.tolist()
+        codes = class_of_spelling[encoded.indices.to_numpy()]
         _refuse_misspelt(classes, codes)
         return np.array(classes, object)[codes]
 

@@ -1,0 +1,93 @@
+"""Do speed intervals describe a rerun? Each index runs 20 times beside its twin and a copy that is 25% slower.
+
+Sections: small, wide, tall; each is one shape of data, and takes about ten minutes.
+"""
+
+import tempfile
+from itertools import pairwise, permutations
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+
+import nearbench
+from common import THREADS, chosen, header, row
+from nearbench.results.goal import Goal
+from nearbench.results.ranking import different
+from nearbench.results.scores import score_run
+
+RUNS = 20
+GOALS = Goal("throughput"), Goal("latency")
+# Each subject is a real index that spends a set share of extra time in every search.
+SUBJECTS = {
+    "linear": ("nearbench_adapters.linear import Linear", "", ""),
+    "faiss": ("nearbench_adapters.faiss import Faiss", "'IVF32,Flat'", "nprobe=12"),
+    "hnswlib": ("nearbench_adapters.hnswlib import Hnswlib", "8, 40", "ef_search=60"),
+    "annoy": ("nearbench_adapters.annoy import Annoy", "5", "search_k=1000"),
+}
+ADAPTER = """
+from time import perf_counter
+from {source} as Real
+
+class Subject(Real):
+    def __init__(self, copy: str = "original"):
+        super().__init__({build})
+        self.slowdown = 1.25 if copy == "slower" else 1
+
+    def search(self, queries, k):
+        began = perf_counter()
+        ids = super().search(queries, k, {search})
+        until = began + (perf_counter() - began) * self.slowdown
+        while perf_counter() < until:
+            pass
+        return ids
+"""
+
+
+def run_once(folder, subject, source, out):
+    """The original, its twin and the slower copy."""
+    origin, build, search = SUBJECTS[subject]
+    (folder / f"{subject}_subject.py").write_text(ADAPTER.format(source=origin, build=build, search=search))
+    index = {"name": f"{subject}_subject.py:Subject", "copy": ["original", "twin", "slower"]}
+    matrix = folder / "matrix.toml"
+    matrix.write_text(tomli_w.dumps({"dataset": [{"source": source, "holdout": 500}], "index": [index]}))
+    nearbench.run(matrix, out, threads=THREADS)
+
+
+def held(runs, goal):
+    """How often a point's interval holds its figure from another run."""
+    pairs = [pair for one, other in permutations(runs, 2) for pair in zip(one, other, strict=True)]
+    return np.mean([goal.cost(one).low <= goal.cost(other).value <= goal.cost(one).high for one, other in pairs])
+
+
+def tally(folders):
+    runs = [score_run(folder).measured for folder in folders]
+    cells = [f"{held(runs, goal):.0%}" for goal in GOALS]
+    cells.append(
+        ", ".join(str(sum(not different(goal.cost(run[0]), goal.cost(run[1])) for run in runs)) for goal in GOALS)
+    )
+    cells.append(", ".join(str(sum(different(goal.cost(run[0]), goal.cost(run[2])) for run in runs)) for goal in GOALS))
+    alarms = [nearbench.diff(old, new).verdict.eq("regression").any() for old, new in pairwise(folders)]
+    return [*cells, f"{sum(alarms)} of {len(alarms)}"]
+
+
+def compare(source):
+    header(f"`{source}`", "Throughput held", "p50 held", "Twins tied", "Slower told apart", "False alarms of `diff`")
+    with tempfile.TemporaryDirectory() as name, nearbench.progress.silenced():
+        folder = Path(name)
+        # In turns, so that each index's runs are spread over the whole time.
+        for number in range(RUNS):
+            for subject in SUBJECTS:
+                run_once(folder, subject, source, folder / f"{subject}-{number}")
+        for subject in SUBJECTS:
+            row(f"`{subject}`", *tally([folder / f"{subject}-{number}" for number in range(RUNS)]))
+
+
+if __name__ == "__main__":
+    chosen(
+        {
+            "small": lambda: compare("clustered:3000x32"),
+            "wide": lambda: compare("clustered:4000x256"),
+            "tall": lambda: compare("uniform:20000x8"),
+        }
+    )
