@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installed from a wheel and from a git URL, outside the checkout, nearbench must run with no
-# network, and write only to the output folder and the user's cache.
+# Outside the checkout, with every library at the lowest version that pyproject.toml allows, nearbench must
+# run with no network, and write only to the output folder and the user's cache. It is installed from a
+# wheel, and then from a git URL.
 set -euo pipefail
 checkout=$PWD
 mkdir -p "$1"
@@ -15,22 +16,42 @@ assert tops == {"nearbench", "nearbench_adapters"}, tops
 assert {"nearbench/py.typed", "nearbench/data/mnist/NOTICE.md"} <= set(names)
 PYTHON
 
-try_install() {
-  mkdir -p "$1"/{home,work,tmp}
-  python3 -m venv "$1/env"
-  "$1/env/bin/pip" install -q "$2"
-  touch "$1/installed"
-  for dataset in iris mnist; do
-    (cd "$1/work" && unshare --net env -i PATH="$PATH" HOME="$1/home" TMPDIR="$1/tmp" \
-      ${OPENBLAS_CORETYPE:+OPENBLAS_CORETYPE=$OPENBLAS_CORETYPE} "$1/env/bin/nearbench" run "$dataset" "${@:3}" >/dev/null)
-    test -s "$1/work/results/$dataset/report.html"
-  done
-  stray=$(find "$1" -type f -newer "$1/installed" ! -path "$1/work/results/*" ! -path "$1/home/.cache/nearbench/*")
+python3 - "$checkout/pyproject.toml" >lowest.txt <<'PYTHON'
+import re, sys, tomllib
+project = tomllib.load(open(sys.argv[1], "rb"))["project"]
+requirements = project["dependencies"].copy()
+for extra in ("hnswlib", "usearch", "pgvector", "dask"):
+    requirements += project["optional-dependencies"][extra]
+for requirement in requirements:
+    name, version = re.match(r"([\w-]+)(?:\[\w+\])?>=([\d.]+)", requirement).groups()
+    print(f"{name}=={version}")
+PYTHON
+
+top=$PWD
+mkdir home work tmp
+python3 -m venv env
+wheel=$(echo dist/*.whl)
+env/bin/pip install -q -c lowest.txt "$wheel[hnswlib,usearch,pgvector,dask]"
+
+offline() {
+  (cd work && unshare --net env -i PATH="$top/env/bin:$PATH" HOME="$top/home" TMPDIR="$top/tmp" \
+    ${OPENBLAS_CORETYPE:+OPENBLAS_CORETYPE=$OPENBLAS_CORETYPE} "$@")
+}
+
+check_nothing_strayed() {
+  stray=$(find "$top" -type f -newer installed ! -path "$top/work/*" ! -path "$top/home/.cache/nearbench/*")
   if [ -n "$stray" ]; then
     echo "nearbench wrote outside its folders: $stray" >&2
     exit 1
   fi
 }
 
-try_install "$PWD/wheel" "$PWD"/dist/*.whl
-try_install "$PWD/git" "git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)" --index linear --index faiss
+touch installed
+offline bash "$checkout/.ci/commands.sh"
+check_nothing_strayed
+
+env/bin/pip install -q --force-reinstall --no-deps "git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"
+touch installed
+offline nearbench run iris --index linear --out from-git >/dev/null
+test -s work/from-git/report.html
+check_nothing_strayed
