@@ -17,6 +17,7 @@ from nearbench.results.ranking import different
 from nearbench.results.scores import score_run
 
 RUNS = 20
+DIFF_FLOOR = 0.1
 GOALS = Goal("throughput"), Goal("latency")
 # Each subject is a real index that spends a set share of extra time in every search.
 SUBJECTS = {
@@ -68,11 +69,14 @@ def tally(folders):
     )
     cells.append(", ".join(str(sum(different(goal.cost(run[0]), goal.cost(run[2])) for run in runs)) for goal in GOALS))
     alarms = [nearbench.diff(old, new).verdict.eq("regression").any() for old, new in pairwise(folders)]
-    return [*cells, f"{sum(alarms)} of {len(alarms)}"]
+    throughput = GOALS[0].cost
+    caught = [different(throughput(old[0]), throughput(new[2]), DIFF_FLOOR) for old, new in pairwise(runs)]
+    return [*cells, f"{sum(alarms)} of {len(alarms)}", f"{sum(caught)} of {len(caught)}"]
 
 
 def compare(source):
-    header(f"`{source}`", "Throughput held", "p50 held", "Twins tied", "Slower told apart", "False alarms of `diff`")
+    across_runs = ["False alarms of `diff`", "Slower told apart across runs"]
+    header(f"`{source}`", "Throughput held", "p50 held", "Twins tied", "Slower told apart", *across_runs)
     with tempfile.TemporaryDirectory() as name, nearbench.progress.silenced():
         folder = Path(name)
         # In turns, so that each index's runs are spread over the whole time.

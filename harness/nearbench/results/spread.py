@@ -22,7 +22,7 @@ from nearbench.worker.job import MEMORY_RESOLUTION, Build
 _Result = TypeVar("_Result", bound=Result)
 # A run cannot see drift that is slower than itself, so this standard deviation is always allowed for.
 # benchmarks/intervals.py checks it.
-_LEAST_DRIFT = 0.05
+_LEAST_DRIFT = 0.07
 # One interruption by the scheduler can add this much to a build.
 _BUILD_RESOLUTION_S = 0.01
 _SWEEPS = 30
