@@ -14,7 +14,7 @@ import pytest
 
 import nearbench
 from conftest import cli
-from nearbench.data import download
+from nearbench.data import download, transfer
 from nearbench.data.readers.binary import MNIST_FILES
 from oracle import assert_nearest
 
@@ -193,13 +193,17 @@ def mirror(monkeypatch, tmp_path):
         def do_GET(self):
             server.agents.append(self.headers["User-Agent"])
             content, length = server.files.get(self.path[1:], (b"", 0))
-            self.send_response(200 if content else 404)
-            self.send_header("Content-Length", str(length or len(content)))
+            fault = server.faults.pop(0) if server.faults else None
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            server.starts.append(start)
+            self.send_response(503 if fault == "busy" else 404 if not content else 206 if start else 200)
+            self.send_header("Content-Length", str((length or len(content)) - start))
             self.end_headers()
-            self.wfile.write(content)
+            self.wfile.write(content[start : start + 100_000 if fault == "cut" else None])
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.files, server.agents = {}, []
+    server.files, server.agents, server.faults, server.starts = {}, [], [], []
+    monkeypatch.setattr(transfer, "FIRST_PAUSE_S", 0)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     monkeypatch.setenv("NEARBENCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("NEARBENCH_CACHE", str(tmp_path / "cache"))
@@ -221,6 +225,23 @@ def test_a_broken_download_is_not_kept_and_a_good_one_is(mirror, tmp_path):
     assert mirror.agents == [f"nearbench/{nearbench.__version__}"]
     (tmp_path / "cache/datasets/glove-25-angular.hdf5").write_bytes(good[:-99])
     assert nearbench.load_dataset("glove-25-angular").vectors.tolist() == MATRIX.tolist()
+
+
+def test_a_download_is_tried_again_and_resumed(mirror):
+    rows = np.random.default_rng(0).random((9000, 6))
+    mirror.files["glove-25-angular.hdf5"] = (saved(hdf5, train=rows, test=rows[:5]), 0)
+    mirror.faults = ["busy"] * 5
+    with pytest.raises(ValueError, match="the server answered 503"):
+        nearbench.load_dataset("glove-25-angular")
+    mirror.faults, mirror.starts = ["busy", "cut", "cut"], []
+    assert nearbench.load_dataset("glove-25-angular").vectors.tolist() == rows.tolist()
+    assert mirror.starts[1] == 0 < mirror.starts[2] < mirror.starts[3]
+
+
+def test_a_tls_error_is_called_one(mirror, monkeypatch):
+    monkeypatch.setenv("NEARBENCH_MIRROR", f"https://127.0.0.1:{mirror.server_port}")
+    with pytest.raises(ValueError, match="the TLS connection failed"):
+        nearbench.load_dataset("glove-25-angular")
 
 
 def test_fashion_mnist_is_checked_against_its_checksums(mirror, monkeypatch):

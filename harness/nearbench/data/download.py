@@ -7,7 +7,7 @@ from typing import Any
 
 from nearbench.base.cache import cache_folder
 from nearbench.base.errors import InputError
-from nearbench.base.progress import progress
+from nearbench.base.secrets import hide_text
 from nearbench.data.readers.binary import MNIST_FILES
 
 _FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -33,7 +33,7 @@ def fetch(name: str) -> Path:
 
 
 def _is_whole(path: Path, checksum: str | None) -> bool:
-    """ann-benchmarks publishes no checksums, but HDF5 notices a file that is cut short."""
+    """ann-benchmarks publishes no checksums, but HDF5 notices a file that is cut short, or an error page."""
     if checksum:
         return f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" == checksum
     import h5py
@@ -50,30 +50,20 @@ def _fetch_file(site: str, path: Path, checksum: str | None) -> Path:
         return path
     path.unlink(missing_ok=True)
     import pooch
-    import requests
 
-    from nearbench import __version__
-    from nearbench.data.readers.hdf5 import read_hdf5
+    from nearbench.data.transfer import cause_of, transfer
 
     url = f"{os.environ.get('NEARBENCH_MIRROR', site).rstrip('/')}/{path.name}"
 
     def download(url: str, target: str, _: Any) -> None:
-        with requests.get(url, headers={"User-Agent": f"nearbench/{__version__}"}, stream=True, timeout=20) as reply:
-            reply.raise_for_status()
-            with (
-                progress.task(int(reply.headers.get("Content-Length", 0))) as task,
-                Path(target).open("wb") as file,
-            ):
-                task.begin(f"downloading {path.name}")
-                for piece in reply.iter_content(1 << 20):
-                    task.advance(file.write(piece))
-        if checksum is None:
-            read_hdf5(Path(target))  # none is published, but HDF5 notices a cut or an error page
+        transfer(url, Path(target), path.name)
+        if checksum is None and not _is_whole(Path(target), None):
+            raise ValueError("what came is not a whole HDF5 file")
 
     pooch.get_logger().setLevel("ERROR")
     try:
         pooch.retrieve(url, checksum, fname=path.name, path=path.parent, downloader=download)
     except (OSError, ValueError) as error:
-        reason = "there is no connection" if isinstance(error, requests.ConnectionError) else error
-        raise InputError(f"cannot download {url}: {reason}. Fetch it elsewhere and save it as {path}") from None
+        message = f"cannot download {url}: {cause_of(error)}. Fetch it elsewhere and save it as {path}"
+        raise InputError(hide_text(message)) from None
     return path
