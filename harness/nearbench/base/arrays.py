@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearbench.base.errors import Failure, InputError
+from nearbench.base.limits import memory_limit
+from nearbench.base.text import size
 
 Array: TypeAlias = NDArray[Any]
 Vectors: TypeAlias = NDArray[np.float32]
@@ -16,6 +18,8 @@ Ids: TypeAlias = NDArray[np.integer[Any]]
 
 # Squares and their sums must stay finite in float64.
 LARGEST_VALUE = 1e150
+# Finding the machine's memory takes longer than a small search.
+_SURELY_FITS = 1 << 24
 
 
 def row_blocks(matrix: Array, values: int = 1 << 17) -> Iterator[slice]:
@@ -30,10 +34,10 @@ def spaced_sample(matrix: Array, rows: int) -> Array:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     """Starting on a cache line: a SIMD load that straddles two costs two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
+    length = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(length + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return raw[start : start + length].view(dtype).reshape(shape)
 
 
 def read_only(array: Array) -> Array:
@@ -44,12 +48,19 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def as_matrix(values: Any, name: str, width: int | None = None) -> Array:
-    """A real, finite 2-D array. With `width`, these are queries, and there may be none."""
+def _from_bfloat16(halves: Array) -> Array:
+    """It is the upper half of a float32. NumPy lacks the type, and saves it as two raw bytes."""
+    return np.left_shift(halves.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+
+
+def as_matrix(values: Any, name: str, width: int | None = None, allows_gaps: bool = False) -> Array:
+    """A real, finite 2-D array. With `width`, these are queries, and there may be none. A gap is NaN."""
     try:
         matrix = np.asarray(values)
         if matrix.dtype == object:
             matrix = matrix.astype(np.float64)
+        elif matrix.dtype.kind == "V" and matrix.dtype.name in ("bfloat16", "void16") and not matrix.dtype.names:
+            matrix = _from_bfloat16(matrix)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a 2-D array of real numbers: {error}") from None
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
@@ -61,7 +72,7 @@ def as_matrix(values: Any, name: str, width: int | None = None) -> Array:
         raise InputError(f"{name} is empty: its shape is {matrix.shape}")
     if width is not None and matrix.shape[1] != width:
         raise InputError(f"{name}: the queries have {matrix.shape[1]} columns, but the vectors have {width}")
-    if bad := first_unusable(matrix):
+    if bad := first_unusable(matrix, allows_gaps):
         raise InputError(f"{name}: row {bad.row}, column {bad.column} (counting from 0) is {bad.problem}")
     return matrix
 
@@ -78,12 +89,14 @@ def _all_usable(part: Array) -> bool:
     return not part.size or bool(-LARGEST_VALUE <= part.min() <= part.max() <= LARGEST_VALUE)
 
 
-def first_unusable(matrix: Array) -> Unusable | None:
+def first_unusable(matrix: Array, allows_gaps: bool = False) -> Unusable | None:
     """The first value that is not finite or is too large."""
     if matrix.dtype.kind != "f":
         return None
     for block in row_blocks(matrix):
         part = matrix[block]
+        if allows_gaps:
+            part = np.where(np.isnan(part), 0, part)
         if not _all_usable(part):
             row, column = np.argwhere(~(np.abs(part.astype(np.float64)) <= LARGEST_VALUE))[0]
             value = "NaN" if np.isnan(part[row, column]) else part[row, column]
@@ -104,6 +117,16 @@ def check_k(k: Any, rows: int) -> int:
     if check_count(k, "k") > rows:
         raise InputError(f"k = {k} is more than the {rows} rows to search; k can be at most {rows}")
     return int(k)
+
+
+def check_answers_fit(queries: int, k: int, share: float = 0.5) -> None:
+    """An id and a distance for each neighbour of each query may take this share of the memory."""
+    needed = 16 * queries * k
+    if needed > _SURELY_FITS and needed > share * memory_limit():
+        raise InputError(
+            f"{queries:,} queries at k = {k:,} need {size(needed)} for their answers alone, and the limit on "
+            f"this machine is {size(share * memory_limit())}; ask for fewer of either"
+        )
 
 
 def as_float32(matrix: Array, shift: Array | None, name: str) -> Vectors:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nearbench.base.arrays import Array, Vectors, as_float32, as_matrix, check_ids, check_k
+from nearbench.base.arrays import Array, Vectors, as_float32, as_matrix, check_answers_fit, check_ids, check_k
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
@@ -83,6 +83,7 @@ class CheckedIndex:
         prepared = as_float32(as_matrix(queries, "queries", columns), self._shift, "queries")
         if not len(prepared):
             return np.empty((0, k), np.int64)
+        check_answers_fit(len(prepared), k)
         return check_ids(search(prepared, k), len(prepared), k, rows)
 
     def _over_defaults(self, params: Settings) -> SearchSettings:

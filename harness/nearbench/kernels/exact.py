@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, as_matrix, check_k
+from nearbench.base.arrays import Array, as_matrix, check_answers_fit, check_k
 from nearbench.base.metrics import METRICS, check_metric
 from nearbench.base.threads import in_parallel, split_evenly, thread_count
 from nearbench.kernels.candidates import capacity, new_scratch
@@ -40,6 +40,7 @@ class ExactScan:
 
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
         """(ids, distances), each (queries, k), nearest first, ties to the lowest id."""
+        check_answers_fit(len(queries), k)
         if self._kept is None and len(queries) < _FEW_QUERIES:
             return self._sweep(queries, k, Packing.NONE)[:2]
         # With long rows and such a k, a tenth of the rows would be measured one by one, and a tile is cheaper.

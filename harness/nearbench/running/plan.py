@@ -6,7 +6,7 @@ from itertools import product
 
 from pydantic import ValidationError
 
-from nearbench.base.arrays import check_k
+from nearbench.base.arrays import check_answers_fit, check_k
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.hashing import digest
 from nearbench.base.limits import available_cores
@@ -31,6 +31,8 @@ from nearbench.workloads.workload import Workload
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10
+# Of the memory. A run holds the truth, the answers and their scores at once.
+_SHARE_FOR_ANSWERS = 1 / 8
 
 
 @dataclass(eq=False)
@@ -208,7 +210,8 @@ def _problems(experiment: Experiment, every_query: bool = False) -> list[Problem
         if (namesake.content, namesake.labelling) != (source.content, source.labelling):
             raise InputError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
         try:
-            check_k(max(experiment.k or [1]), len(data.vectors))
+            k = check_k(max(experiment.k or [1]), len(data.vectors))
+            check_answers_fit(len(data.queries), k, _SHARE_FOR_ANSWERS)
         except InputError as error:
             raise InputError(f"{experiment.where}{data.name}: {error}") from None
         for scaling in experiment.scalings_of(spec, ["none"]):
