@@ -1,8 +1,13 @@
-"""Each format beside its library's plain read into an array, at one size and at ten times that."""
+"""Each format beside its library's plain read into an array, at one size and at ten times that.
+
+Name files, such as a.csv, to measure only those.
+"""
 
 import gzip
 import json
 import struct
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -14,7 +19,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
+import safetensors.numpy
 from python_calamine import CalamineWorkbook
+from scipy.io.arff import loadarff
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import nearbench
 from common import header, row, start, timed
@@ -37,6 +45,22 @@ def texts(matrix):
 def write_hdf5(path, matrix):
     with h5py.File(path, "w") as file:
         file["train"] = matrix
+
+
+def write_arrow(path, matrix):
+    table = list_table(matrix)
+    with pa.ipc.new_stream(path, table.schema) as stream:
+        stream.write_table(table, 1000)
+
+
+def write_arff(path, matrix):
+    attributes = "".join(f"@attribute c{column} real\n" for column in range(COLUMNS))
+    np.savetxt(path, matrix, "%.5f", ",", header=f"@relation r\n{attributes}@data", comments="")
+
+
+def write_gzipped_csv(path, matrix):
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        pyarrow.csv.write_csv(plain_table(matrix), file)
 
 
 def from_columns(table):
@@ -99,6 +123,25 @@ FORMATS = {
         lambda path, m: path.write_text("".join(f"word {text[1:-1].replace(',', '')}\n" for text in texts(m))),
         lambda path: np.loadtxt(path, "f4", usecols=range(1, COLUMNS + 1)),
     ),
+    "a.safetensors": (
+        100_000,
+        lambda path, m: safetensors.numpy.save_file({"x": m}, path),
+        safetensors.numpy.load_file,
+    ),
+    "a.arrow": (50_000, write_arrow, lambda path: from_list(pa.ipc.open_stream(pa.memory_map(str(path))).read_all())),
+    "a.csv.gz": (10_000, write_gzipped_csv, lambda path: from_columns(pyarrow.csv.read_csv(path))),
+    "aligned.txt": (10_000, lambda path, m: np.savetxt(path, m, "%12.7f"), np.loadtxt),
+    "a.json": (
+        5000,
+        lambda path, m: path.write_text("[" + ",".join(f'{{"emb": {text}}}' for text in texts(m)) + "]"),
+        lambda path: np.array([record["emb"] for record in json.loads(path.read_text())]),
+    ),
+    "a.libsvm": (
+        2000,
+        lambda path, m: dump_svmlight_file(m, np.zeros(len(m)), str(path)),
+        lambda path: load_svmlight_file(path)[0].toarray(),
+    ),
+    "a.arff": (1000, write_arff, lambda path: loadarff(path)[0].view(float)),
     "a.xlsx": (
         1000,
         lambda path, m: pd.DataFrame(m).add_prefix("c").to_excel(path, index=False),
@@ -106,13 +149,29 @@ FORMATS = {
     ),
 }
 
+# A small file is read first, so that imports do not count.
+PEAK = """
+import re, sys, pathlib, nearbench
+def resident(name):
+    return 1024 * int(re.search(name + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+nearbench.load_dataset(sys.argv[1], holdout=0)
+before = resident("VmRSS")
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+data = nearbench.load_dataset(sys.argv[2], holdout=0)
+print((resident("VmHWM") - before) / data.vectors.nbytes)
+"""
+
 start()
-header("File", "Rows x 128", "Ours, s", "Over the plain read", "At ten times the rows, s", "Over the plain read")
-for name, (rows, write, plain) in FORMATS.items():
-    figures = []
-    for size in (rows, 10 * rows):
-        with tempfile.TemporaryDirectory() as folder:
-            write(path := Path(folder, name), np.random.default_rng(0).random((size, COLUMNS), np.float32))
-            ours = timed(partial(nearbench.load_dataset, path, np.zeros((1, COLUMNS))))
-            figures += [ours, f"{ours / timed(partial(plain, path)):.2f}x"]
-    row(f"`{name}`", f"{rows:,}", *figures)
+header("File", "Rows x 128", "Over the plain read", "At ten times the rows, s", "Over the plain read", "Peak memory")
+for name in sys.argv[1:] or FORMATS:
+    rows, write, plain = FORMATS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {size: Path(folder, f"{size}-{name}") for size in (100, rows, 10 * rows)}
+        for size, path in paths.items():
+            write(path, np.random.default_rng(0).random((size, COLUMNS), np.float32))
+        ratios = []
+        for size in (rows, 10 * rows):
+            ours = timed(partial(nearbench.load_dataset, paths[size], holdout=0))
+            ratios.append(f"{ours / timed(partial(plain, paths[size])):.2f}x")
+        peak = float(subprocess.check_output([sys.executable, "-c", PEAK, paths[100], paths[10 * rows]]))
+    row(f"`{name}`", f"{rows:,}", ratios[0], ours, ratios[1], f"{peak:.1f}x")

@@ -183,7 +183,7 @@ def test_query_columns_are_matched_by_name():
             'line 11, column "label": the label "Cat" looks like "cat"',
         ),
         ("t.csv", CLEAN.encode("utf-16"), "not UTF-8"),
-        ("t.csv.gz", gzip.compress(CLEAN.encode() * 9)[:-20], "cut off"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode() * 9, mtime=0)[:-20], "cut off"),
         (
             "t.jsonl",
             '{"v": [1, 2]}\n\n{"v": [1, null]}\n',

@@ -12,7 +12,7 @@ from nearbench.running.options import Options
 Source = Annotated[str, Argument(help="An experiment file, a dataset's name, or a data file or folder.")]
 Out = Annotated[Path | None, Option(help="The output folder.", show_default="results/<name of SOURCE>")]
 Queries = Annotated[str | None, Option(help="A file of queries.", show_default="a seeded sample, held out")]
-Label = Annotated[str | None, Option(help="The label's column, or a .npy or IDX file of labels.")]
+Label = Annotated[str | None, Option(help="The label's column, or a file of labels: text, .npy or IDX.")]
 Columns = Annotated[str | None, Option(help="The columns that make the vectors, separated by commas.")]
 Metric = Annotated[
     str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product. run and knn take a,b.")

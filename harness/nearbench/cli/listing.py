@@ -10,7 +10,7 @@ def list_everything() -> None:
     """Show the datasets, and the indexes with their parameters and metrics."""
     from nearbench.data.builtin import BUILT_IN
     from nearbench.data.download import DOWNLOADS
-    from nearbench.data.readers.formats import SUFFIXES
+    from nearbench.data.readers.formats import FORMAT_OF, PACKINGS
     from nearbench.index.registry import installed
     from nearbench.running.catalog import describe
 
@@ -19,7 +19,8 @@ def list_everything() -> None:
     show()
     show(f"Downloaded on first use: {', '.join(DOWNLOADS)}")
     show()
-    show(f"Files: {' '.join(SUFFIXES)}, and folders of Parquet shards or of MNIST's four files")
+    show(f"Files: {' '.join(FORMAT_OF)}, also in {' '.join(PACKINGS)}")
+    show("Folders: of Parquet, Arrow or .npy shards, or of MNIST's four files")
     show()
     show("Indexes (pca and rerank wrap any of them)", bold=True)
     rows = []

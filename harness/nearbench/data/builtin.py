@@ -24,7 +24,8 @@ BUILT_IN = {
     "uniform": "seeded points in the unit cube, of any size: uniform:100000x16",
     "clustered": "seeded points around 50 labelled centres, of any size: clustered:100000x16",
 }
-_SYNTHETIC = re.compile(r"(uniform|clustered)(?:[:-](\d[\d_]*)x(\d+))?")
+SYNTHETIC = ("uniform", "clustered")
+_SYNTHETIC = re.compile(rf"({'|'.join(SYNTHETIC)})(?:[:-](\d[\d_]*)x(\d+))?")
 
 
 def is_built_in(name: str) -> bool:

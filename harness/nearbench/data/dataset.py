@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,25 @@ class Dataset:
     query_row_ids: Array = None  # type: ignore[assignment]
     is_held_out: bool = False  # the queries were taken from among the rows
     holds_out_copies: bool = False  # and each took its copies along
+    # DataFrames of the columns that are neither coordinates nor the label, or None if there are none.
+    attributes: Any = None
+    query_attributes: Any = None
+    # Only a study has these. Its vectors may hold NaN, and end in a column for each category, with each
+    # row's place among the names here.
+    categories: list[list[str]] = field(default_factory=list)
+    unlabelled: int = 0  # rows that were left out for that
+
+    def take_queries(self, other: "Dataset") -> None:
+        self.queries = other.vectors
+        self.query_labels = other.labels
+        self.query_attributes = other.attributes
+        self.is_held_out = False
+        self.holds_out_copies = False
+
+    def keep_rows(self, rows: Array, their_vectors: Array) -> None:
+        self.vectors = their_vectors
+        self.row_ids = self.row_ids[rows]
+        self.attributes = rows_of(self.attributes, rows)
 
     def summary(self) -> str:
         rows, dimensions = self.vectors.shape
@@ -42,11 +62,19 @@ class Dataset:
         return f"{self.name}: {'; '.join(parts + self.notes)}"
 
 
+def rows_of(attributes: Any, rows: Array) -> Any:
+    return None if attributes is None else attributes.iloc[rows].reset_index(drop=True)
+
+
 @dataclass(frozen=True)
 class Request:
     label: str | None = None
     columns: tuple[str, ...] | None = None
     base: Dataset | None = None  # set when the file holds the queries for this dataset
+    for_study: bool = False  # gaps are then allowed, and categories count among the columns
+
+    def for_queries_of(self, base: Dataset) -> "Request":
+        return Request(None, self.columns, base, self.for_study)
 
 
 def guess_task(labels: Array, name: str | None) -> str:

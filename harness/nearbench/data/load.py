@@ -1,7 +1,6 @@
 """`load_dataset`: any source, checked and split."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, as_matrix, check_count
+from nearbench.base.arrays import Array, as_matrix, check_count, first_unusable
 from nearbench.base.errors import InputError
-from nearbench.data.builtin import BUILT_IN, is_built_in, load_built_in
+from nearbench.base.text import listed
+from nearbench.data.builtin import BUILT_IN, SYNTHETIC, is_built_in, load_built_in
 from nearbench.data.copies import find_copies
-from nearbench.data.dataset import Dataset, Request
+from nearbench.data.dataset import Dataset, Request, rows_of
 from nearbench.data.download import DOWNLOADS, fetch
-from nearbench.data.readers.formats import read_array, read_path, stem_and_suffix
+from nearbench.data.readers.companions import LABEL_SUFFIXES, read_labels, read_neighbors
+from nearbench.data.readers.folders import read_folder
+from nearbench.data.readers.formats import read_file, stem_and_suffix
 from nearbench.data.split import default_holdout, hold_out, take_rows
 
-_NAMES = re.sub("uniform|clustered", r"\g<0>:ROWSxDIMENSIONS", ", ".join([*BUILT_IN, *DOWNLOADS]))
+_NAMES = ", ".join(f"{name}:ROWSxDIMENSIONS" if name in SYNTHETIC else name for name in (*BUILT_IN, *DOWNLOADS))
 
 
 def is_named(source: Any) -> bool:
@@ -31,51 +33,98 @@ def is_file(source: Any) -> bool:
 
 
 def is_label_file(label: Any) -> bool:
-    return isinstance(label, str | os.PathLike) and stem_and_suffix(Path(label))[1] in (".npy", ".idx")
+    return isinstance(label, str | os.PathLike) and stem_and_suffix(Path(label))[1] in LABEL_SUFFIXES
 
 
 def name_of(source: Any) -> str:
     if is_file(source):
         path = Path(source).absolute()
         return path.resolve().name if path.is_dir() else stem_and_suffix(path)[0]
-    return source if is_named(source) else getattr(source, "name", "") if isinstance(source, Dataset) else "data"
+    if is_named(source):
+        return source
+    return source.name if isinstance(source, Dataset) else "data"
 
 
 def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Dataset:
     if isinstance(source, Dataset):
         return replace(source, notes=list(source.notes))
-    if is_named(source):
-        return read_path(fetch(source), request) if source in DOWNLOADS else load_built_in(source, seed, holdout)
-    if is_file(source):
-        if not (path := Path(source).expanduser()).exists():
+    if is_named(source) and source not in DOWNLOADS:
+        return load_built_in(source, seed, holdout)
+    if isinstance(source, str | os.PathLike):
+        path = fetch(str(source)) if is_named(source) else Path(source).expanduser()
+        if not path.exists():
             raise InputError(f"{source} is neither a file nor a dataset's name ({_NAMES})")
-        return read_path(path, request)
+        return read_folder(path, request) if path.is_dir() else read_file(path, request)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        from nearbench.data.readers.frames import read_frame
+        from nearbench.data.readers.frames import frame_table
+        from nearbench.data.tables.reading import read_table
 
-        return read_frame(source, request)
+        return read_table(frame_table(source), request)
     if hasattr(source, "toarray"):
         raise InputError("nearbench takes dense vectors; call .toarray() on a sparse matrix")
     return Dataset(source.tolist() if getattr(source, "dtype", None) == np.dtype(object) else source)
 
 
+def _gaps(labels: Array) -> Array:
+    if labels.dtype.kind == "f":
+        return np.isnan(labels)
+    if labels.dtype != object:
+        return np.zeros(len(labels), bool)
+    return np.array([not isinstance(label, str) and str(label) in ("None", "nan", "<NA>") for label in labels], bool)
+
+
+def _as_column(labels: Any, rows: int, where: str) -> Array:
+    column = np.asarray(labels)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{where} has {rows} rows, but its labels have the shape {column.shape}")
+    return column.reshape(rows)
+
+
 def _checked_labels(labels: Any, rows: int, where: str) -> Array | None:
     if labels is None:
         return None
-    labels = np.asarray(labels)
-    if labels.shape not in ((rows,), (rows, 1)):
-        raise InputError(f"{where} has {rows} rows, but its labels have the shape {labels.shape}")
-    labels = labels.reshape(rows)
+    labels = _as_column(labels, rows, where)
+    if (gaps := np.flatnonzero(_gaps(labels))).size:
+        raise InputError(f"{where}: the label of row {gaps[0]} is missing")
     if labels.dtype == object:
-        if gaps := [
-            row
-            for row, label in enumerate(labels)
-            if label is None or str(label) in ("nan", "<NA>") and not isinstance(label, str)
-        ]:
-            raise InputError(f"{where}: the label of row {gaps[0]} is missing")
         labels = np.array(labels.tolist())
-    as_matrix(labels[:, None] if labels.dtype.kind == "f" else [[0]], f"{where}, labels")
+    if labels.dtype.kind == "f" and (bad := first_unusable(labels[:, None])):
+        raise InputError(f"{where}: the label of row {bad.row} is {bad.problem}")
     return labels.astype(str) if labels.dtype.kind == "S" else labels
+
+
+def _whole_if_all_are(labels: Array) -> Array:
+    """Gaps make floats of whole numbers."""
+    are_whole = labels.dtype.kind == "f" and (labels == labels.round()).all() and (np.abs(labels) < 2**53).all()
+    return labels.astype(np.int64) if are_whole else labels
+
+
+def _drop_unlabelled_rows(data: Dataset, where: str) -> None:
+    if data.labels is None:
+        return
+    labels = _as_column(data.labels, len(data.vectors), where)
+    kept = np.flatnonzero(~_gaps(labels))
+    if not len(kept):
+        raise InputError(f"{where}: no row has a label")
+    if len(kept) < len(labels):
+        data.unlabelled += len(labels) - len(kept)
+        data.keep_rows(kept, data.vectors[kept])
+        data.labels = _whole_if_all_are(labels[kept])
+
+
+def _drop_unlabelled_queries(data: Dataset, where: str) -> None:
+    if data.query_labels is None:
+        return
+    labels = _as_column(data.query_labels, len(data.queries), where)
+    kept = np.flatnonzero(~_gaps(labels))
+    if not len(kept):
+        data.query_labels = None
+    elif len(kept) < len(labels):
+        data.unlabelled += len(labels) - len(kept)
+        data.queries = data.queries[kept]
+        data.query_labels = _whole_if_all_are(labels[kept])
+        data.query_row_ids = data.query_row_ids[kept]
+        data.query_attributes = rows_of(data.query_attributes, kept)
 
 
 def load_dataset(
@@ -90,45 +139,77 @@ def load_dataset(
 ) -> Dataset:
     """Read a dataset's name, a file, a folder, an array or a DataFrame, with its values as stored.
 
-    `label` is a column's name, a .npy or IDX file, or an array. With `queries`, every row of the
+    `label` is a column's name, a file of labels, or an array. With `queries`, every row of the
     source is kept, in order. Without, and unless the source brings its own, `holdout` rows become
     the queries: a seeded sample, stratified by label, that takes each row's copies along. `holdout=0`
     keeps every row, and may leave no queries.
     """
-    column = str(label) if isinstance(label, str | int) and not is_label_file(label) else None
-    chosen = tuple(map(str, [columns] if isinstance(columns, str) else columns)) if columns else None
+    data = load(source, queries, label, request_for(label, columns), holdout, seed)
+    if neighbors is not None:
+        data.neighbors = read_neighbors(Path(neighbors), data)
+    return data
+
+
+def request_for(label: Any, columns: Sequence[str | int] | None, for_study: bool = False) -> Request:
+    is_column = isinstance(label, str | int) and not is_label_file(label)
+    names = [columns] if isinstance(columns, str) else columns
+    return Request(str(label) if is_column else None, tuple(map(str, names)) if names else None, for_study=for_study)
+
+
+def load(source: Any, queries: Any, label: Any, request: Request, holdout: int | None, seed: int) -> Dataset:
     where = str(source) if is_file(source) else name_of(source)
-    data = _read(source, Request(column, chosen), seed, holdout)
-    data.name = name_of(source) or "data"
-    if (column and not data.label) or (chosen and not data.columns):
-        raise InputError(f'{where} has no named columns, so "{column or (chosen or "")[0]}" selects nothing')
-    data.vectors = as_matrix(data.vectors, where)
-    if label is not None and column is None:
-        data.labels, data.query_labels = read_array(Path(label)) if is_label_file(label) else label, None
-        data.label = Path(label).name if is_label_file(label) else None
-    data.labels = _checked_labels(data.labels, len(data.vectors), where)
-
-    if data.row_ids is None or len(data.row_ids) != len(data.vectors):
-        data.row_ids = np.arange(len(data.vectors))
-
+    data = _load_rows(source, label, request, holdout, seed, where)
     if queries is not None:
-        where = str(queries) if is_file(queries) else "queries"
-        extra = _read(queries, Request(columns=chosen, base=data), seed, None)
-        data = replace(data, queries=extra.vectors, query_labels=extra.labels, neighbors=None)
-        data.is_held_out = data.holds_out_copies = False
+        where = _name_of_queries(queries)
+        data.take_queries(load_queries(queries, data, request, seed))
+        data.neighbors = None
     elif data.queries is None or (isinstance(source, Dataset) and not len(data.queries)):
         _hold_out(data, holdout, seed, ours=is_file(source))
     elif holdout and len(data.queries) != holdout:
         raise InputError(f"{where} brings its own queries, so holdout does not apply")
-    data.queries = as_matrix(data.queries, where, data.vectors.shape[1])
+    if queries is None:
+        data.queries = as_matrix(data.queries, where, data.vectors.shape[1], request.for_study)
     if not len(data.queries) and holdout != 0:
         raise InputError(f"{where} has no queries")
-    data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
     if not data.is_held_out:
         data.query_row_ids = np.arange(len(data.queries))
-    if neighbors is not None:
-        data.neighbors = read_array(Path(neighbors), truth=True)
+    if request.for_study:
+        _drop_unlabelled_queries(data, where)
+    data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
     return data
+
+
+def _load_rows(source: Any, label: Any, request: Request, holdout: int | None, seed: int, where: str) -> Dataset:
+    data = _read(source, request, seed, holdout)
+    data.name = name_of(source) or "data"
+    if request.label and not data.label:
+        raise InputError(f'{where} has no named columns, so "{request.label}" selects nothing')
+    if request.columns and not data.columns:
+        raise InputError(f'{where} has no named columns, so "{request.columns[0]}" selects nothing')
+    data.vectors = as_matrix(data.vectors, where, allows_gaps=request.for_study)
+    if label is not None and request.label is None:
+        data.labels = read_labels(Path(label), len(data.vectors), request) if is_label_file(label) else label
+        data.query_labels = None
+        data.label = Path(label).name if is_label_file(label) else None
+    if data.row_ids is None or len(data.row_ids) != len(data.vectors):
+        data.row_ids = np.arange(len(data.vectors))
+    if request.for_study:
+        _drop_unlabelled_rows(data, where)
+    data.labels = _checked_labels(data.labels, len(data.vectors), where)
+    return data
+
+
+def _name_of_queries(source: Any) -> str:
+    return str(source) if is_file(source) else "queries"
+
+
+def load_queries(source: Any, base: Dataset, request: Request, seed: int = 0) -> Dataset:
+    """Every row of `source`, with the columns of `base`."""
+    found = _read(source, request.for_queries_of(base), seed, None)
+    if len(found.categories) != len(base.categories):
+        raise InputError(f"{_name_of_queries(source)} must be a table with the columns {listed(base.columns or [])}")
+    found.vectors = as_matrix(found.vectors, _name_of_queries(source), base.vectors.shape[1], request.for_study)
+    return found
 
 
 def _hold_out(data: Dataset, holdout: int | None, seed: int, ours: bool) -> None:
@@ -149,9 +230,9 @@ def _hold_out(data: Dataset, holdout: int | None, seed: int, ours: bool) -> None
     data.is_held_out = True
     data.holds_out_copies = copies.stay_together
     data.queries = data.vectors[held]
-    data.vectors = take_rows(data.vectors, base, ours)
     data.query_row_ids = data.row_ids[held]
-    data.row_ids = data.row_ids[base]
+    data.query_attributes = rows_of(data.attributes, held)
     if data.labels is not None:
         data.query_labels = data.labels[held]
         data.labels = data.labels[base]
+    data.keep_rows(base, take_rows(data.vectors, base, ours))

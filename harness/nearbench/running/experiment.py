@@ -12,7 +12,8 @@ from nearbench.base.errors import InputError
 from nearbench.base.metrics import METRICS
 from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.dataset import Dataset
-from nearbench.data.load import is_file, is_label_file, load_dataset, name_of
+from nearbench.data.load import is_file, is_label_file, is_named, load, name_of, request_for
+from nearbench.data.readers.companions import read_neighbors
 from nearbench.data.scaling import Scaling
 from nearbench.index.protocol import Count, Settings
 from nearbench.index.registry import anchored
@@ -55,18 +56,26 @@ class DatasetSpec(Strict):
     def title(self) -> str:
         return self.name or name_of(self.source) or "data"
 
-    def load(self, seed: int) -> Dataset:
-        data = load_dataset(
-            self.source,
-            self.queries,
-            self.label,
-            columns=[str(column) for column in self.columns or ()],
-            neighbors=self.neighbors,
-            holdout=self.holdout,
-            seed=seed,
-        )
+    def load(self, seed: int, for_study: bool = False) -> Dataset:
+        request = request_for(self.label, self.columns, for_study)
+        data = load(self.source, self.queries, self.label, request, self.holdout, seed)
+        if self.neighbors is not None:
+            data.neighbors = read_neighbors(Path(self.neighbors), data)
         data.name = self.title
         return data
+
+    def as_arguments(self, **others: Any) -> str:
+        """Python's arguments to load it. An array that came from Python goes by the name of its argument."""
+
+        def literal(name: str, value: Any) -> str:
+            if name in self.path_keys():
+                return repr(str(value))
+            return repr(value) if isinstance(value, str | int) or name == "columns" else name
+
+        source = repr(str(self.source)) if is_file(self.source) or is_named(self.source) else "source"
+        given = {"queries": self.queries, "label": self.label, "columns": self.columns} | others
+        keywords = [f"{name}={literal(name, value)}" for name, value in given.items() if value is not None]
+        return ", ".join([source, *keywords])
 
     def path_keys(self) -> list[str]:
         """The keys whose values are files."""

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from nearbench.base.errors import InputError
 from nearbench.data.load import is_file
-from nearbench.data.readers.formats import naming
+from nearbench.data.readers.files import naming
 from nearbench.index.protocol import Settings
 from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec, Strict, StudySpec, WorkloadSpec, as_list
 from nearbench.running.options import Options

@@ -10,7 +10,7 @@ from nearbench.base.arrays import Array, row_blocks
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import METRICS
 from nearbench.base.text import listed
-from nearbench.data.dataset import Dataset
+from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.files import check_fits_memory
 
 # Between bit vectors, manhattan distance is the Hamming count.
@@ -37,7 +37,7 @@ def _array(path: Path, file: Any, name: str) -> Array:
     return stored[()]
 
 
-def read_hdf5(path: Path) -> Dataset:
+def read_hdf5(path: Path, request: Request) -> Dataset:
     with h5py.File(path, "r") as file:
         if "train" not in file:
             raise InputError(f'{path} has no "train" array, as ann-benchmarks files do; it has {listed(list(file))}')
