@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbench.base.arrays import Array, as_matrix, check_count
+from nearbench.base.arrays import Array, as_matrix, check_count, check_k
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
 from nearbench.index.protocol import Settings
@@ -53,12 +53,23 @@ class _KNN(BaseEstimator):
         self.targets_ = targets
         return self
 
-    def kneighbors(self, X: Any, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """(distances, ids) of each row's neighbours, as in scikit-learn."""
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """(distances, ids) of each row's neighbours. With no `X`, those of the fitted rows, without themselves."""
         check_is_fitted(self)
-        queries = as_matrix(validate_data(self, X, reset=False, ensure_all_finite=False), "X")
-        ids, distances = self._neighbors.of(queries, self.n_neighbors if n_neighbors is None else n_neighbors)
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        if X is None:
+            ids, distances = self._others(check_k(k, len(self.targets_) - 1))
+        else:
+            queries = as_matrix(validate_data(self, X, reset=False, ensure_all_finite=False), "X")
+            ids, distances = self._neighbors.of(queries, k)
         return (distances, ids) if return_distance else ids
+
+    def _others(self, k: int) -> tuple[Array, Array]:
+        ids, distances = self._neighbors.of(self._recipe[0], k + 1)
+        is_itself = ids == np.arange(len(ids))[:, None]
+        # A row with many copies, or in an approximate index, may not find itself, and then loses its furthest.
+        kept = np.argsort(is_itself, axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(ids, kept, axis=1), np.take_along_axis(distances, kept, axis=1)
 
     def _ballots(self, X: Any) -> tuple[Array, Array]:
         distances, ids = self.kneighbors(X)
