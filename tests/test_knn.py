@@ -84,7 +84,9 @@ def test_the_study_equals_a_pipeline_fitted_in_each_fold(pca):
         assert row.cv_score == pytest.approx(cross_val_score(model, data.vectors, data.labels, cv=folds).mean())
         if row.chosen:
             assert row.test_score == model.fit(data.vectors, data.labels).score(data.queries, data.query_labels)
-    assert table.test_score.notna().sum() == 1 and table.cv_score[table.chosen].item() == table.cv_score.max()
+    best = table.loc[table.cv_score.idxmax()]
+    assert table.test_score.notna().sum() == 1 and table.tied_with_best[table.chosen].item()
+    assert table.cv_score[table.chosen].item() >= best.cv_score - best.cv_std / 5**0.5
     assert table.train_score[0] == 1
 
 

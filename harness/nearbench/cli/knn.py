@@ -4,7 +4,7 @@ import typer
 
 from nearbench.base.text import share
 from nearbench.cli import flags
-from nearbench.cli.terminal import show, show_table, show_written
+from nearbench.cli.terminal import show, show_code, show_table, show_written
 
 if TYPE_CHECKING:
     from nearbench.results.study import Study
@@ -16,6 +16,7 @@ def knn(
     out: flags.Out = None,
     queries: flags.Queries = None,
     label: flags.Label = None,
+    predict: Annotated[str | None, typer.Option(help="A file of new rows to label, in predictions.csv.")] = None,
     columns: flags.Columns = None,
     metric: flags.Metric = None,
     scaling: flags.Scaling = None,
@@ -35,13 +36,13 @@ def knn(
     from nearbench.knn.study import run_study
 
     params = Wrappers(pca=pca or 0).as_params() | flags.params_from(param)
-    finished = run_study(source, out, flags.options_from(context), params)
+    finished = run_study(source, out, flags.options_from(context), params, predict)
     _show_study(finished.study)
     show_written(finished.files)
 
 
 def _show_study(study: "Study") -> None:
-    from nearbench.report.study import headline
+    from nearbench.report.study import CLASS_HEADER, class_scores, headline
 
     table = study.table.sort_values(["chosen", "cv_score"], ascending=False, kind="stable")
     rows = []
@@ -53,5 +54,11 @@ def _show_study(study: "Study") -> None:
     score = "accuracy" if study.classes else "R²"
     show("The best k and vote for each scaling and metric", bold=True)
     show_table(["scaling", "metric", "vote", "k", score, "std", "as good as the best"], rows, text_columns=3)
+    if scores := class_scores(study):
+        show()
+        show_table([name.lower() for name in CLASS_HEADER], scores)
     show()
     show(headline(study), bold=True)
+    if study.code:
+        show()
+        show_code(study.code)

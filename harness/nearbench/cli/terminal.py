@@ -18,6 +18,12 @@ def show(text: str = "", bold: bool = False) -> None:
     _console().print(printable(text), style="bold" if bold else None)
 
 
+def show_code(code: str) -> None:
+    """Never wrapped, so that it can be pasted."""
+    for line in code.splitlines():
+        print(printable(line))
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
     """The first `text_columns` are text, and the last of those wraps. The others are figures."""
     from rich.table import Table

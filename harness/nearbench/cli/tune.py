@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from nearbench.cli import flags
-from nearbench.cli.terminal import show, show_written
+from nearbench.cli.terminal import show, show_code, show_written
 
 
 def tune(
@@ -40,7 +40,8 @@ def tune(
     for place, line in enumerate(tuned.runners_up, 2):
         show(f"{place}. {line}")
     if tuned.code:
-        print(f"\n{tuned.code}")  # not wrapped, so that it can be pasted
+        show()
+        show_code(tuned.code)
     show_written(tuned.files)
     if tuned.index is None:
         raise typer.Exit(1)

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import Failure, InputError, Unsupported
 from nearbench.base.limits import available_cores
+from nearbench.base.metrics import METRICS
 from nearbench.base.progress import progress
 from nearbench.base.secrets import hide_text, secrets_in
 from nearbench.base.text import listed
 from nearbench.data.copies import Copies, find_copies
 from nearbench.data.dataset import Dataset, EncodedLabels, encode_labels
+from nearbench.data.load import load_queries, request_for
 from nearbench.data.scaling import SCALINGS
 from nearbench.data.split import assign_folds
 from nearbench.index.pca import check_components
@@ -22,11 +25,14 @@ from nearbench.index.protocol import Settings
 from nearbench.index.registry import baseline_name, find_signature
 from nearbench.index.settings import IndexSettings, Wrappers
 from nearbench.knn.neighbors import Neighbors, Searching
+from nearbench.knn.preparation import Preparation, plan_preparation
 from nearbench.running.experiment import Experiment, StudySpec
 from nearbench.workloads.voting import check_weights
 
 DEFAULT_KS = (1, 2, 3, 4, 5, 6, 7, 9, 11, 15, 21, 31, 45)
 _DEFAULT_METRICS = ("euclidean", "manhattan", "chebyshev")
+# From this many columns, as in texts and images, a row's direction often says more than its length.
+_WIDE = 32
 # Small data is shuffled and validated again, until about this many rows have been predicted.
 _ENOUGH_PREDICTIONS = 2000
 _MOST_REPEATS = 10
@@ -56,6 +62,8 @@ class Fold:
 class Design:
     data: Dataset
     labels: EncodedLabels
+    preparation: Preparation
+    new: Dataset | None  # the rows to predict
     scalings: list[str]
     metrics: list[str]
     weights: list[str]
@@ -80,12 +88,15 @@ class Design:
             return found.of(queries, k)
 
 
-def make_design(experiment: Experiment, index_params: Settings) -> Design:
+def make_design(experiment: Experiment, index_params: Settings, predict: Any = None) -> Design:
     spec = experiment.only_dataset("knn")
     settings = experiment.knn or StudySpec()
     searching = _searching(experiment, index_params)
-    default_metrics = _default_metrics(searching)
-    data = spec.load(experiment.seed)
+    offered_metrics = _offered_metrics(searching)
+    data = spec.load(experiment.seed, for_study=True)
+    new = None if predict is None else load_queries(predict, data, request_for(None, spec.columns, for_study=True))
+    preparation = plan_preparation(data, new)
+    data.notes += preparation.remarks
     progress.say(data.summary())
     labels = _labels(data, spec.task)
     rows = len(labels.targets)
@@ -99,13 +110,17 @@ def make_design(experiment: Experiment, index_params: Settings) -> Design:
     ks = sorted(set(experiment.k or [k for k in DEFAULT_KS if k <= training_rows]))
     if ks[-1] > training_rows:
         raise InputError(f"k = {ks[-1]} is more than the {training_rows} rows that a training fold holds")
-    check_components(Wrappers.among(searching.params).pca, training_rows, data.vectors.shape[1])
+    check_components(Wrappers.among(searching.params).pca, training_rows, preparation.width)
+    usual_metrics = (*_DEFAULT_METRICS, "cosine") if data.vectors.shape[1] >= _WIDE else _DEFAULT_METRICS
+    default_metrics = [metric for metric in usual_metrics if metric in offered_metrics] or offered_metrics[:1]
     metrics = experiment.metrics_of(spec, default_metrics)
     for weights, metric in product(settings.weights, metrics):
         check_weights(weights, metric)
     return Design(
         data=data,
         labels=labels,
+        preparation=preparation,
+        new=new,
         scalings=experiment.scalings_of(spec, list(SCALINGS)),
         metrics=metrics,
         weights=list(dict.fromkeys(settings.weights)),
@@ -130,18 +145,20 @@ def _searching(experiment: Experiment, given: Settings) -> Searching:
     return Searching(experiment.locate(names[0]), params, max(experiment.threads or [available_cores()]))
 
 
-def _default_metrics(searching: Searching) -> list[str]:
-    """As far as the index takes them. Its parameters are checked on the way."""
+def _offered_metrics(searching: Searching) -> list[str]:
+    """The index's parameters are checked on the way."""
     with _blaming(searching):
         signature = find_signature(searching.index)
     build = IndexSettings.split(signature.check(searching.params), signature.search).build
     offered = signature.traits.metrics
-    return [metric for metric in _DEFAULT_METRICS if build.searched_metric(metric) in offered] or [offered[0]]
+    return [metric for metric in METRICS if build.searched_metric(metric) in offered]
 
 
 def _labels(data: Dataset, task: str | None) -> EncodedLabels:
     if data.labels is None:
-        hint = f"; the columns left out are {listed(data.left_out)}" if data.columns and data.left_out else ""
+        # A label is most often the last column, or one of text.
+        names = [*reversed(data.columns or []), *data.left_out]
+        hint = f"; it has {listed(names)}" if len(names) > 1 else ""
         raise InputError(f"{data.name} has no label to predict; name its column or .npy file with --label{hint}")
     labels = encode_labels(data, task)
     if len(np.unique(labels.targets)) < 2:

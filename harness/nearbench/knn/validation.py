@@ -7,8 +7,9 @@ import pandas as pd
 
 from nearbench.base.arrays import Array
 from nearbench.base.intervals import student_t
+from nearbench.base.metrics import METRICS
 from nearbench.base.progress import Task, progress
-from nearbench.data.scaling import scaled
+from nearbench.data.scaling import SCALINGS
 from nearbench.knn.design import Design, Fold
 from nearbench.workloads.voting import neighbor_weights, predict, regression_errors
 
@@ -36,7 +37,8 @@ def _score_fold(design: Design, fold: Fold, random: np.random.Generator, task: T
     targets = design.labels.targets
     predictions = []
     for scaling in design.scalings:
-        vectors, queries = scaled(design.data.vectors[fold.training], design.data.vectors[asked], scaling)
+        rows = design.data.vectors
+        vectors, queries = design.preparation.for_fold(rows[fold.training], rows[asked], scaling)
         for metric in design.metrics:
             ids, distances = design.neighbors(vectors, queries, metric, design.ks[-1])
             for vote in design.weights:
@@ -66,13 +68,30 @@ def _tabulate(design: Design, figures: dict[str, Array]) -> pd.DataFrame:
     table["cv_std"] = scores.std(axis=1, ddof=1)
     table["test_score"] = np.nan
     best = int(table["cv_score"].round(12).to_numpy().argmax())
-    table["chosen"] = table.index == best
+    table["chosen"] = False
     table["tied_with_best"] = _tied(scores[best] - scores, design.folds)
+    standard_error = scores[best].std(ddof=1) / np.sqrt(design.folds)
+    is_close = table["cv_score"] >= scores[best].mean() - standard_error - 1e-12
+    table.loc[_simplest(table[table["tied_with_best"] & is_close]), "chosen"] = True
     for name, values in figures.items():
         if name != "cv_score":
             table[name] = values.mean(axis=1)
             table[f"{name}_std"] = values.std(axis=1, ddof=1)
     return table
+
+
+def _simplest(tied: pd.DataFrame) -> int:
+    """A plain vote, then the most usual metric, then the least scaling. Of those, the best k, or the smoother."""
+    ranks = pd.DataFrame(
+        {
+            "weights": tied["weights"] != "uniform",
+            "metric": tied["metric"].map(list(METRICS).index),
+            "scaling": tied["scaling"].map(SCALINGS.index),
+            "score": -tied["cv_score"].round(12),
+            "k": -tied["k"],
+        }
+    )
+    return int(ranks.sort_values(list(ranks.columns)).index[0])
 
 
 def _tied(shortfalls: Array, folds: int) -> Array:

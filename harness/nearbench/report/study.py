@@ -1,6 +1,7 @@
 """The report of a kNN study."""
 
 import io
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,11 +12,14 @@ from nearbench.base.arrays import Array
 from nearbench.base.intervals import share_interval
 from nearbench.base.text import figure, printable, share
 from nearbench.index.settings import point_name
-from nearbench.report.document import Block, Cell, Charts, Heading, Number, Picture, Table, Text
+from nearbench.report.document import Block, Cell, Charts, Code, Heading, Number, Picture, Table, Text
 from nearbench.report.vega import PALETTE, Spec, chart, number_axis
 from nearbench.results.study import HeldOut, Mistakes, Study
 
 _MOST_CLASSES_DRAWN = 30
+# With one class this many times the size of another, accuracy can hide a class that is never found.
+_SKEWED = 1.5
+CLASS_HEADER = ["Class", "Held out", "Recall", "Precision", "F1"]
 
 
 def headline(study: Study) -> str:
@@ -37,9 +41,34 @@ def headline(study: Study) -> str:
                 f"Held out: {right.sum():,} of {len(right):,} right, {accuracy.value:.2%} "
                 f"(95% interval {accuracy.low:.2%} to {accuracy.high:.2%})."
             )
+    if study.class_sizes and study.classes:
+        commonest = int(np.argmax(study.class_sizes))
+        accuracy_of_one = study.class_sizes[commonest] / sum(study.class_sizes)
+        sentences.append(f'Baseline, always "{study.classes[commonest]}": {accuracy_of_one:.2%}.')
+    if study.label_std is not None:
+        sentences.append(f"Baseline, always the mean: RMSE {figure(study.label_std)}.")
     ties = table["tied_with_best"].sum() - 1
     sentences.append(f"{ties} of the other {len(table) - 1} settings cannot be told from it.")
+    if best["cv_score"] < table["cv_score"].max() - 1e-12:
+        sentences.append("It is the simplest within a standard error of the highest score.")
     return " ".join(sentences)
+
+
+def class_scores(study: Study) -> list[list[str]]:
+    """Rows under CLASS_HEADER, rarest class first. None unless the classes are skewed."""
+    sizes = study.class_sizes
+    if not study.classes or not study.held_out or not sizes or max(sizes) < _SKEWED * min(sizes):
+        return []
+    rows = []
+    for number in np.argsort(sizes, kind="stable")[:_MOST_CLASSES_DRAWN]:
+        is_actual = study.held_out.actual == number
+        is_predicted = study.held_out.predicted == number
+        right = int((is_actual & is_predicted).sum())
+        actual = int(is_actual.sum())
+        predicted = int(is_predicted.sum())
+        scores = [right / count if count else math.nan for count in (actual, predicted, (actual + predicted) / 2)]
+        rows.append([study.classes[number], f"{actual:,}", *map(share, scores)])
+    return rows
 
 
 def _errors_text(setting: pd.Series, prefix: str) -> str:
@@ -196,8 +225,13 @@ def study_blocks(study: Study) -> list[Block]:
         ),
         _error_charts(study.table, study.classes is not None),
     ]
+    if scores := class_scores(study):
+        rows: list[list[Cell]] = [[name, *map(Number, figures)] for name, *figures in scores]
+        blocks += [Heading("Each class"), Table(CLASS_HEADER, rows)]
     if study.classes and (held_out := study.held_out):
         blocks += [Heading("Confusion"), _confusion(study.classes, held_out.predicted, held_out.actual)]
         if held_out.mistakes:
             blocks += _mistakes_blocks(study.classes, held_out, held_out.mistakes)
+    if study.code:
+        blocks += [Heading("The same in scikit-learn"), Code(study.code)]
     return [*blocks, Heading("Settings that cannot be told from the best"), _tied_settings(study)]

@@ -37,6 +37,10 @@ class Study:
     classes: list[str] | None  # None for regression
     columns: dict[str, list[Any]]  # of knn.csv
     held_out: HeldOut | None
+    # Format 1 has none of these.
+    class_sizes: list[int] | None = None  # among the base rows
+    label_std: float | None = None  # for regression
+    code: str | None = None
 
     @property
     def table(self) -> pd.DataFrame:

@@ -58,8 +58,14 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return results_table(score_run(folder).results)
 
 
+def safe_csv(table: pd.DataFrame) -> str:
+    """No cell or name of it runs as a formula."""
+    safe = table.copy()
+    for name in table.select_dtypes(["str", "object"]).columns:
+        safe[name] = table[name].map(spreadsheet_text)
+    return safe.to_csv(index=False, header=list(map(spreadsheet_text, table.columns)), lineterminator="\n")
+
+
 def to_csv(table: pd.DataFrame) -> str:
-    texts = table.select_dtypes(["str", "object"]).columns
     counts = [name for name in table.columns if name.startswith("n_") or name.endswith("_bytes")]
-    safe = table.assign(**{name: table[name].map(spreadsheet_text) for name in texts})
-    return safe.astype(dict.fromkeys(counts, "Int64")).to_csv(index=False, lineterminator="\n")
+    return safe_csv(table.astype(dict.fromkeys(counts, "Int64")))

@@ -1,0 +1,54 @@
+"""The scikit-learn pipeline that does what a study chose."""
+
+import pandas as pd
+
+from nearbench.base.secrets import hide_params
+from nearbench.index.registry import baseline_name
+from nearbench.knn.design import Design
+from nearbench.knn.preparation import ENCODER
+from nearbench.running.experiment import Experiment
+
+
+def _estimator(design: Design, chosen: pd.Series) -> str:
+    """Ours, because scikit-learn's own may break a tie between equally near rows in another way."""
+    arguments = [f"n_neighbors={chosen['k']}", f"weights={chosen['weights']!r}", f"metric={chosen['metric']!r}"]
+    if design.searching.index != baseline_name():
+        arguments.append(f"index={design.searching.index!r}")
+    if design.searching.params:
+        arguments.append(f"index_params={hide_params(design.searching.params)!r}")
+    name = "KNNRegressor" if design.labels.classes is None else "KNNClassifier"
+    return f"nearbench.{name}({', '.join(arguments)})"
+
+
+def pipeline_code(design: Design, chosen: pd.Series, experiment: Experiment) -> str:
+    preparation = design.preparation
+    steps = preparation.number_steps(chosen["scaling"])
+    stages = [step.code for step in steps]
+    imported = {"sklearn.pipeline": ["make_pipeline"]}
+    definitions = []
+    if design.data.categories:
+        names = design.data.columns or []
+        definitions = [
+            f"numbers = {names[: preparation.numbers]!r}",
+            f"categories = {names[preparation.numbers :]!r}",
+            "columns = make_column_transformer(",
+            f"    (make_pipeline({', '.join(stages)}), numbers),",
+            f"    ({ENCODER.code}, categories),",
+            ")",
+        ]
+        stages = ["columns"]
+        steps = [*steps, ENCODER]
+        imported["sklearn.compose"] = ["make_column_transformer"]
+    for step in steps:
+        imported.setdefault(step.module, []).append(step.name)
+    loading = experiment.dataset[0].as_arguments(seed=experiment.seed or None)
+    return "\n".join(
+        [
+            "import nearbench",
+            *(f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(imported.items())),
+            f"X, y = nearbench.load_labelled({loading})",
+            *definitions,
+            f"knn = {_estimator(design, chosen)}",
+            f"model = make_pipeline({', '.join([*stages, 'knn'])}).fit(X, y)",
+        ]
+    )
