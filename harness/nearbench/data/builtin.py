@@ -34,7 +34,8 @@ def is_built_in(name: str) -> bool:
 
 def load_built_in(name: str, seed: int, holdout: int | None) -> Dataset:
     if synthetic := _SYNTHETIC.fullmatch(name):
-        rows, columns = int(synthetic[2] or 10_000), int(synthetic[3] or 16)
+        rows = int(synthetic[2] or 10_000)
+        columns = int(synthetic[3] or 16)
         shape = rows + (holdout or default_holdout(rows)), columns
         check_fits_memory(Path(name), shape, 4)
         return _generate(synthetic[1], rows, shape, seed)
@@ -48,7 +49,8 @@ def _generate(kind: str, rows: int, shape: tuple[int, int], seed: int) -> Datase
     if kind == "uniform":
         points = random.random(shape, np.float32)
         return from_arrays(points[:rows], points[rows:])
-    points, labels = random.standard_normal(shape, np.float32), random.integers(0, 50, shape[0])
+    points = random.standard_normal(shape, np.float32)
+    labels = random.integers(0, 50, shape[0])
     centres = 2 * random.standard_normal((50, shape[1]), np.float32)
     for block in row_blocks(points):
         points[block] += centres[labels[block]]

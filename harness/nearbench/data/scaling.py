@@ -14,8 +14,10 @@ def scaled(vectors: Array, queries: Array, scaling: str) -> tuple[Array, Array]:
     """Both arrays scaled by the columns of `vectors`. A constant column is only shifted."""
     if scaling == "none":
         return vectors, queries
-    low, high = vectors.min(axis=0).astype(np.float64), vectors.max(axis=0).astype(np.float64)
-    centre, spread = low, high - low
+    low = vectors.min(axis=0).astype(np.float64)
+    high = vectors.max(axis=0).astype(np.float64)
+    centre = low
+    spread = high - low
     if scaling == "zscore":
         centre = np.where(low == high, low, vectors.mean(axis=0, dtype=np.float64))
         squares = sum(np.square(vectors[block] - centre).sum(axis=0) for block in row_blocks(vectors))

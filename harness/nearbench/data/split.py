@@ -77,7 +77,8 @@ def take_rows(matrix: Array, rows: Array, ours: bool) -> Array:
     """`matrix[rows]` for ascending rows. A matrix that a reader made is never resident twice."""
     if not ours or matrix.nbytes < 64 << 20:
         return matrix[rows]
-    shape, mapping = (len(rows), matrix.shape[1]), _mapping(matrix)
+    shape = (len(rows), matrix.shape[1])
+    mapping = _mapping(matrix)
     if matrix.flags.writeable:
         taken = matrix[: len(rows)]
     else:
