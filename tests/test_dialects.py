@@ -63,6 +63,9 @@ EVERY_FORMAT = pytest.mark.parametrize(
         ', 1.5 2.5 3.5\n" 4.5 5.5 6.5\nat name@x 7.5 8.5 9.5\n',
         "3 3\n7 1.5 2.5 3.5\n2 4.5 5.5 6.5\n5 7.5 8.5 9.5\n",
         "1 1:1.5 2:2.5 3:3.5\n0 1:4.5 2:5.5 3:6.5\n1 1:7.5 2:8.5 3:9.5\n",
+        "     a    b    c\n0  1.5  2.5  3.5\n1  4.5  5.5  6.5\n2  7.5  8.5  9.5\n",
+        '"a" "b" "c"\n"3" 1.5 2.5 3.5\n"7" 4.5 5.5 6.5\n"12" 7.5 8.5 9.5\n',
+        "#a,1.5,2.5,3.5\n#b,4.5,5.5,6.5\nc,7.5,8.5,9.5\n",
         "v\n[1.5 2.5 3.5]\n[4.5 5.5 6.5]\n[7.5 8.5 9.5]\n",
     ],
 )
@@ -120,6 +123,8 @@ def test_libsvm_queries_are_as_wide_as_their_base():
         "tensor([[{}, {}]], device='cuda:0', grad_fn=<AddBackward0>)",
         "array([{}, {}], dtype=float32)",
         "{} {}",
+        "c({}, {})",
+        "WrappedArray({}, {})",
         "{},{}",
         "{};{}",
         "[[{} {}]]",
@@ -147,7 +152,9 @@ def test_nested_embeddings(column):
     assert whole("t.parquet").vectors.tolist() == PAIRS
 
 
-@pytest.mark.parametrize("cell", ["1:0.5 7:1.5", "[0.1 0.2 ... 0.8 0.9]", bytes(range(64))])
+@pytest.mark.parametrize(
+    "cell", ["1:0.5 7:1.5", "(3,[0,2],[0.1,0.3])", '{"v": [0.1, 0.2]}', "[0.1 0.2 ... 0.8 0.9]", bytes(range(64))]
+)
 def test_an_embedding_that_cannot_be_read_is_named(cell):
     with pytest.raises(ValueError, match='column "embedding"'):
         whole(pd.DataFrame({"n_tokens": [5, 9], "embedding": cell}))
@@ -178,6 +185,20 @@ def test_text_over_several_lines():
 def test_a_pair_in_one_cell_does_not_displace_other_numbers():
     with pytest.raises(ValueError, match='2 numbers in each cell of "place", or a, b; choose with --columns'):
         whole(pd.DataFrame({"a": [1.5, 2], "b": [3.5, 1], "place": ["(1.5, 2.5)", "(3.5, 4.5)"]}))
+
+
+def test_a_telephone_number_is_not_taken_for_the_vector():
+    with pytest.raises(ValueError, match='3 numbers in each cell of "phone", or x, y'):
+        whole("t.csv", "x,y,phone\n0.5,1.5,555 100 1000\n2.5,3.5,555 101 1007\n")
+
+
+def test_every_row_having_a_cell_too_many_is_refused():
+    with pytest.raises(ValueError, match="line 2 has 4 columns, and the header has 3"):
+        whole("t.csv", "a,b,label\n1,5,2,x\n1,7,3,y\n4,5,6,x\n")
+
+
+def test_codes_keep_their_zeros():
+    assert whole("t.csv", "id,x\n007,1.5\n010,2.5\n").attributes["id"].tolist() == ["007", "010"]
 
 
 @EVERY_FORMAT
@@ -216,5 +237,6 @@ def test_json_objects():
     reply = {"object": "list", "data": [{"index": row, "embedding": pair} for row, pair in enumerate(PAIRS)]}
     assert whole("t.json", json.dumps(reply)).vectors.tolist() == PAIRS
     assert whole("t.json", json.dumps({"embeddings": PAIRS, "labels": [3, 4]})).labels.tolist() == [3, 4]
+    assert whole("t.json", json.dumps([[*pair, "a"] for pair in PAIRS]), label=3).vectors.tolist() == PAIRS
     with pytest.raises(ValueError, match="could be columns or rows"):
         whole("t.json", json.dumps({"cat": PAIRS[0], "dog": PAIRS[1]}))

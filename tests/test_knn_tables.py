@@ -99,6 +99,22 @@ def test_new_rows_with_no_header_and_no_label():
         nearbench.knn_study(passengers(99), label="Survived", predict=passengers(9).drop(columns="Sex"))
 
 
+def test_predictions_keep_the_rows_and_the_codes_of_the_new_file():
+    rows = "".join(f"{n},{'01,g' if n % 3 == 0 else '2,n' if n % 3 == 1 else '2A,n'}\n" for n in range(60))
+    Path("t.csv").write_text("id,a,y\n" + rows)
+    Path("new.csv").write_text("id,a\n1e5,01\n,\n7,2\n,\n")
+    variables = {}
+    exec(printed_code(cli("knn", "t.csv", "--label", "y", "--predict", "new.csv", "-k", 1).stdout), variables)
+    written = pd.read_csv("results/t/predictions.csv", dtype=str, keep_default_na=False)
+    assert written["id"].tolist() == ["1e5", "", "7"] and written["prediction"][[0, 2]].tolist() == ["g", "n"]
+    assert written["prediction"].tolist() == variables["predictions"].tolist()
+
+
+def test_a_table_of_words_with_no_header():
+    Path("t.data").write_text("low,big,acc\nhigh,big,no\nlow,small,no\n" * 9)
+    assert nearbench.load_labelled("t.data", label=3)[0].shape == (27, 2)
+
+
 def test_the_baseline_and_each_class_are_shown():
     frame = passengers(400)
     frame = frame[(frame.Survived == 0) | (frame.index % 3 > 0)]

@@ -10,6 +10,7 @@ from .base.progress import progress as progress
 from .base.threads import in_parallel as in_parallel
 from .base.threads import split_evenly as split_evenly
 from .data.labelled import load_labelled as load_labelled
+from .data.labelled import load_new as load_new
 from .data.load import load_dataset as load_dataset
 from .index.conformance import CHECKS as CHECKS
 from .index.conformance import check as check

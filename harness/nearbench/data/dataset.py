@@ -73,6 +73,11 @@ class Request:
     base: Dataset | None = None  # set when the file holds the queries for this dataset
     for_study: bool = False  # gaps are then allowed, and categories count among the columns
 
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether an empty row among the others is data. Predictions must line up with their rows."""
+        return self.for_study and self.base is not None
+
     def for_queries_of(self, base: Dataset) -> "Request":
         return Request(None, self.columns, base, self.for_study)
 

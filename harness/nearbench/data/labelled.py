@@ -8,7 +8,7 @@ import numpy as np
 from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset
-from nearbench.data.load import load, request_for
+from nearbench.data.load import load, load_queries, request_for
 
 
 def labelled_rows(data: Dataset, of_rows: Array, of_queries: Array | None) -> Array:
@@ -46,3 +46,10 @@ def load_labelled(
         raise InputError(f"{data.name} has no label; name its column or file with `label`")
     rows = labelled_rows(data, data.vectors, data.queries)
     return as_features(data, rows), labelled_rows(data, data.labels, data.query_labels)
+
+
+def load_new(new: Any, source: Any, label: Any = None, *, columns: Sequence[str] | None = None) -> Any:
+    """Every row of `new`, in the form that `load_labelled` gives to X for the other arguments."""
+    request = request_for(label, columns, for_study=True)
+    base = load(source, None, label, request, 0, 0)
+    return as_features(base, load_queries(new, base, request).vectors)

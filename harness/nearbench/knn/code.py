@@ -1,5 +1,8 @@
 """The scikit-learn pipeline that does what a study chose."""
 
+import os
+from typing import Any
+
 import pandas as pd
 
 from nearbench.base.secrets import hide_params
@@ -20,7 +23,7 @@ def _estimator(design: Design, chosen: pd.Series) -> str:
     return f"nearbench.{name}({', '.join(arguments)})"
 
 
-def pipeline_code(design: Design, chosen: pd.Series, experiment: Experiment) -> str:
+def pipeline_code(design: Design, chosen: pd.Series, experiment: Experiment, new: Any) -> str:
     preparation = design.preparation
     steps = preparation.number_steps(chosen["scaling"])
     stages = [step.code for step in steps]
@@ -41,7 +44,12 @@ def pipeline_code(design: Design, chosen: pd.Series, experiment: Experiment) -> 
         imported["sklearn.compose"] = ["make_column_transformer"]
     for step in steps:
         imported.setdefault(step.module, []).append(step.name)
-    loading = experiment.dataset[0].as_arguments(seed=experiment.seed or None)
+    spec = experiment.dataset[0]
+    loading = spec.as_arguments(seed=experiment.seed or None)
+    predicting = []
+    if new is not None:
+        name = repr(str(new)) if isinstance(new, str | os.PathLike) else "new"
+        predicting.append(f"predictions = model.predict(nearbench.load_new({name}, {spec.as_arguments(queries=None)}))")
     return "\n".join(
         [
             "import nearbench",
@@ -50,5 +58,6 @@ def pipeline_code(design: Design, chosen: pd.Series, experiment: Experiment) -> 
             *definitions,
             f"knn = {_estimator(design, chosen)}",
             f"model = make_pipeline({', '.join([*stages, 'knn'])}).fit(X, y)",
+            *predicting,
         ]
     )

@@ -72,7 +72,7 @@ def _predictions(design: Design, chosen: pd.Series, new: Dataset) -> pd.DataFram
     if labels.classes is not None:
         predicted = labels.classes[np.where(predicted == NO_VOTE, np.bincount(targets).argmax(), predicted)]
     table = pd.DataFrame(index=range(len(predicted))) if new.attributes is None else new.attributes.astype("str")
-    table = table.loc[:, ~table.columns.duplicated() & (table.columns != _PREDICTION)]
+    table = table.loc[:, ~table.columns.duplicated()].rename(columns={_PREDICTION: f"earlier_{_PREDICTION}"})
     return table.assign(**{_PREDICTION: predicted})
 
 
@@ -113,7 +113,7 @@ def _add_test_scores(table: pd.DataFrame, held_out: HeldOut, is_classifying: boo
     table.loc[chosen, "test_mae"] = errors.mae
 
 
-def _carry_out(design: Design, experiment: Experiment) -> Study:
+def _carry_out(design: Design, experiment: Experiment, new: Any) -> Study:
     classes = design.labels.classes
     targets = design.labels.targets
     table = cross_validate(design)
@@ -134,7 +134,7 @@ def _carry_out(design: Design, experiment: Experiment) -> Study:
         held_out=held_out,
         class_sizes=None if classes is None else np.bincount(targets, minlength=len(classes)).tolist(),
         label_std=float(targets.std()) if classes is None else None,
-        code=pipeline_code(design, chosen, experiment),
+        code=pipeline_code(design, chosen, experiment, new),
     )
 
 
@@ -149,7 +149,7 @@ def run_study(
     design = make_design(experiment, {name: value for name, value in index_params.items() if value is not None}, new)
     for note in design.notes:
         progress.say(note)
-    study = _carry_out(design, experiment)
+    study = _carry_out(design, experiment, new)
     predictions = None if design.new is None else _predictions(design, study.chosen, design.new)
     with store.writing():
         manifest = new_manifest(store, "knn", experiment)

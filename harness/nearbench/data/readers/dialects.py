@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,9 +111,12 @@ class Reading:
 
     def _starts_with_row_names(self) -> bool:
         firsts = [row[0] for row in self.rows]
-        are_counted = firsts == [str(number) for number in range(1, len(firsts) + 1)]
-        are_names = len(set(firsts)) == len(firsts) and not any(map(looks_numeric, firsts))
-        return len(firsts) > 2 and all(row[-1] for row in self.rows) and (are_counted or are_names)
+        if len(set(firsts)) < max(3, len(firsts)) or not all(row[-1] for row in self.rows):
+            return False
+        if all(cell.isdecimal() for cell in firsts):
+            # Between commas, any other whole numbers may be the first half of 1,5.
+            return self.dialect is not COMMAS or all(int(b) == int(a) + 1 for a, b in pairwise(firsts))
+        return not any(map(looks_numeric, firsts))
 
     def fits(self, cells: list[str]) -> bool:
         return len(cells) >= self.needed and not any(cells[self.needed :])

@@ -41,4 +41,4 @@ def read_excel(path: Path, request: Request) -> Table:
     table = Table(columns, head[first] if has_header else None, str(path), lambda row: f"row {start + row + 1}")
     if sheets > 1:
         table.notes.append(f'sheet "{name}" of {sheets}')
-    return table.without_empty_rows().without_totals()
+    return table.without_empty_rows(request.keeps_rows).without_totals()

@@ -47,6 +47,9 @@ def _from_records(path: Path, records: list[Any], locate: Callable[[int], str]) 
     for row, record in enumerate(records):
         if not isinstance(record, dict) and (not _is_array(record) or any(isinstance(v, dict) for v in record[:1])):
             raise InputError(f"{path}: {locate(row)} must be one object, or one array of numbers")
+    are_arrays = bool(records) and all(map(_is_array, records))
+    if are_arrays and any(isinstance(cell, str) for cell in records[0]) and len(set(map(len, records))) == 1:
+        return Table([column_of(cells) for cells in zip(*records, strict=True)], None, str(path), locate)
     objects = [record if isinstance(record, dict) else {_BARE_ARRAY: record} for record in records]
     names = dict.fromkeys(name for record in objects for name in record)
     check_expansion(path, 8 * len(names) * len(objects))

@@ -21,10 +21,11 @@ from nearbench.data.readers.libsvm import is_libsvm, read_libsvm
 from nearbench.data.readers.words import announced_shape, read_words
 from nearbench.data.tables.cells import decimal_mark
 from nearbench.data.tables.reading import read_table
-from nearbench.data.tables.table import Table
+from nearbench.data.tables.table import LABEL_NAMES, Table, name_key
 
 _FIRST_LINES = 12
 _LONGEST_LINE = 1 << 27
+_PADDED = re.compile(r"0\d+")
 _WHOLE = re.compile(r"-?\d{0,18}")
 
 
@@ -45,19 +46,18 @@ def read_text(path: Path, request: Request) -> Dataset:
 
 def delimited_table(path: Path, reading: Reading, request: Request) -> Table:
     def locate(row: int) -> str:
-        fitting = (record for record in _data_records(path, reading) if any(record.cells))
+        records = _data_records(path, reading)
+        fitting = (record for record in records if any(record.cells) or (request.keeps_rows and record.cells))
         return f"line {next(islice(fitting, row, None)).lines_before + 1}"
 
     mark = _decimal_mark(path, reading, request)
-    columns = _parse(path, reading, mark).columns
+    columns = _parse(path, reading, mark, _likely_types(reading, mark, request)).columns[: reading.needed]
     # Arrow takes bytes that are not UTF-8, and lets a stray quote swallow lines. Python's reader refuses both.
     texts = [column for column in columns if column.type in (pa.string(), pa.binary())]
     if any(column.type == pa.binary() or pc.any(pc.match_substring(column, "\n")).as_py() for column in texts):
         deque(reading.dialect.records(path, strict=True), maxlen=0)
-    while len(columns) > reading.needed and columns[-1].null_count == len(columns[-1]):
-        columns.pop()
-    names = reading.names and (reading.names + [""] * len(columns))[: len(columns)]
-    table = Table(columns, names, str(path), locate, mark).without_empty_rows()
+    names = reading.names and reading.names[: reading.needed]
+    table = Table(columns, names, str(path), locate, mark).without_empty_rows(request.keeps_rows)
     table.locate = locate  # which passes over empty rows itself
     return table.without_totals()
 
@@ -84,20 +84,34 @@ def _decimal_mark(path: Path, reading: Reading, request: Request) -> str | None:
     return None
 
 
-def _likely_types(reading: Reading, mark: str | None) -> dict[str, Any]:
+def _stays_as_written(reading: Reading, column: int, request: Request) -> bool:
+    """Codes such as 007 do, and so do the columns of new rows that their base does not take for numbers."""
+    names = reading.names or []
+    name = name_key(names[column]) if column < len(names) else str(column + 1)
+    base = request.base
+    if name in (*LABEL_NAMES, name_key((base.label if base else request.label) or "")):
+        return False
+    if base and names and request.for_study:
+        categories = (base.columns or [])[base.vectors.shape[1] - len(base.categories) :]
+        if name in map(name_key, categories + base.left_out):
+            return True
+    return any(map(_PADDED.fullmatch, reading.cells_of([column])))
+
+
+def _likely_types(reading: Reading, mark: str | None, request: Request) -> dict[str, Any]:
     """From the first rows. Without them, Arrow keeps all the text in memory in case a type must change."""
     fraction = re.compile(rf"([-+]?\d*{re.escape(mark or '.')}?\d+([eE][-+]?\d+)?|[-+]?(?i:nan|inf))?")
     types = {}
     for column in range(reading.width):
         cells = reading.cells_of([column])
-        if not any(cells) or not all(map(fraction.fullmatch, cells)):
+        if not any(cells) or not all(map(fraction.fullmatch, cells)) or _stays_as_written(reading, column, request):
             types[str(column)] = pa.string()
         else:
             types[str(column)] = pa.int64() if all(map(_WHOLE.fullmatch, cells)) else pa.float64()
     return types
 
 
-def _parse(path: Path, reading: Reading, mark: str | None) -> Any:
+def _parse(path: Path, reading: Reading, mark: str | None, types: dict[str, Any]) -> Any:
     separator = reading.dialect.separator
     row_bytes = sum(len(cell) + 1 for row in reading.rows for cell in row) / len(reading.rows)
     values_in_row = reading.width + sum(cell.count(",") for cell in reading.cells_of(reading.vector_columns)[:1])
@@ -125,10 +139,11 @@ def _parse(path: Path, reading: Reading, mark: str | None) -> Any:
             source = stack.enter_context(scratch_copy(path, "spaced.csv"))
             with source.open("w", encoding="utf-8") as file:
                 file.writelines(reading.dialect.lines(path))
-        types = _likely_types(reading, mark)
         for given in (types, {name: kind for name, kind in types.items() if kind == pa.string()}):
             with suppress(pa.ArrowInvalid):
-                return read(source, reading.lines_before, given)
+                table = read(source, reading.lines_before, given)
+                if all(column.null_count == len(column) for column in table.columns[reading.needed :]):
+                    return table
         source = stack.enter_context(scratch_copy(path, "even.csv"))
         _write_even_rows(path, reading, source)
         return read(source, 0, given)

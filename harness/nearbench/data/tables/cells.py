@@ -27,13 +27,16 @@ DECORATED = rf"[-<>=≤≥~≈±($€£¥₹]{{0,2}} ?(?:{NUMBER})(?: ?± ?(?:{N
 _ITEM = rf"(?:[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}|(?i:nan|-?inf))"
 _CALL = r"[A-Za-z_][\w.]*\("  # as in tensor( and np.float32(
 _WRAPPED_ITEM = rf"""(?:{_CALL}{_ITEM}\)|['"]?{_ITEM}['"]?)"""
-_OPENING = rf"(?:{_CALL})?[\[({{][\[(\s]*"
+_OPENING = rf"(?:{_CALL}|[\[({{])[\[(\s]*"
+_SPARSE = r"(?:SparseVector)?\([0-9]+, ?[\[{]"  # as Spark prints it
 # Only the start of a cell is matched, since a vector may be long.
 VECTOR_START = "|".join(
     [
         rf"""{_OPENING}{_WRAPPED_ITEM}(?:\s*[,;]\s*|\s+)(?:{_WRAPPED_ITEM}|\.\.\.)""",
         rf"\[{_ITEM}(?:\]$|$)",
         rf"{_ITEM}(?: ?[,;|] ?| +){_ITEM}(?:$|(?: ?[,;|] ?| +){_ITEM}(?:$|[ ,;|]))",
+        _SPARSE,
+        rf"\{{[^\[]{{1,60}}\[{_ITEM}, ?{_ITEM}",
         rf"[0-9]+:{_ITEM} [0-9]+:{_ITEM}",
         rf"""\{{['"]?[0-9]+['"]?: ?{_ITEM},""",
     ]
@@ -107,6 +110,8 @@ def parse_vectors(texts: Any) -> Any:
     if (row := first_true(is_open)) is not None:
         cell = texts[row].as_py()[:60]
         raise BadCell(row, f'"{cell}" is not a whole [vector]; in a CSV file, a vector needs quotes around it')
+    if (row := first_true(starts_with(texts, _SPARSE))) is not None:
+        raise BadCell(row, "the vector is sparse; save it as a dense array")
     inside = pc.ascii_trim(texts, "[]{}() \t\r\n")
     with suppress(pa.ArrowInvalid):
         return _split_numbers(inside, lambda items: pc.cast(items, pa.float64()))

@@ -28,7 +28,7 @@ def find_header(rows: list[list[str]], request: Request) -> tuple[int, bool]:
     numeric = numeric_columns(body)
     typical = sorted(sum(map(bool, row)) for row in body)[len(body) // 2] if body else 0
     comments = sum(1 for _ in takewhile(_is_comment, rows))
-    if comments == len(rows) or (comments > 1 and 2 * sum(map(_is_comment, rows[comments:])) >= len(rows) - comments):
+    if comments == len(rows):
         comments = 0
     # The last comment may name the columns.
     for position in range(max(0, comments - 1), len(rows)):
@@ -48,7 +48,7 @@ def find_header(rows: list[list[str]], request: Request) -> tuple[int, bool]:
             # One name may be missing: pandas and R leave the row numbers without one.
             fewest_names = typical - 1 if typical > 2 or not row[0] else typical
             if len(texts) >= fewest_names and not is_title:
-                return position, True
+                return position, bool(numeric) or not _recurs(row, rows[position + 1 :])
         elif _names_columns(row, above_numbers, body, numeric, label):
             return position, True
         # A short row that starts with a word, such as "Exported:, 2026", is a detail above the table.
@@ -58,7 +58,14 @@ def find_header(rows: list[list[str]], request: Request) -> tuple[int, bool]:
 
 
 def _is_comment(row: list[str]) -> bool:
-    return bool(row) and row[0].startswith("#")
+    """Unlike a row that starts with a tag or a colour, such as #a3f."""
+    return bool(row) and row[0].startswith("#") and (row[0][1:2] in "# " or not any(map(looks_numeric, row)))
+
+
+def _recurs(row: list[str], below: list[list[str]]) -> bool:
+    """In a table of words alone, that shows the first row to be data."""
+    recurring = sum(any(other[column : column + 1] == [cell] for other in below) for column, cell in enumerate(row))
+    return 2 * recurring > len(row)
 
 
 def _names_columns(

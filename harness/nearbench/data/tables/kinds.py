@@ -101,9 +101,8 @@ def holds_codes(column: Any) -> bool:
         return False
     filled = cells.without_missing(column).drop_null()
     numbers = cells.count(cells.matches(filled, cells.NUMBER))
-    if numbers > cells.count(cells.matches(filled, "[0-9]+")):
-        return False
-    names = cells.count(cells.starts_with(filled, r"\pL"))
+    are_whole = numbers == cells.count(cells.matches(filled, "[0-9]+"))
+    names = cells.count(cells.starts_with(filled, r"\pL")) if are_whole else 0
     steps = len(filled) - numbers if pc.count_distinct(filled).as_py() <= _FEWEST_COUNTED_ROWS else 0
     return max(names, steps) > max(1, _SHARE_OF_CODES * len(filled))
 

@@ -13,7 +13,7 @@ from nearbench.data.tables.kinds import Kind, counts_rows, holds_codes, is_categ
 from nearbench.data.tables.table import LABEL_NAMES, Table, name_key
 
 NO_HEADER = "no header"
-_SHORTEST_PACKED_VECTOR = 32
+_SHORTEST_PACKED_VECTOR = 8
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def choose_layout(table: Table, request: Request) -> Layout:
         both = listed([table.titles[column] for column in numbers + categories])
         raise InputError(f"{table.source}: more than one column could be the vectors ({both}); choose with --columns")
     if not numbers and not categories:
-        raise InputError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}")
+        advice = (
+            ". Its text is free text, or only renames the label; --columns overrides that" if request.for_study else ""
+        )
+        raise InputError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}{advice}")
     used = {*numbers, *categories}
     others = [c for c in kinds if c not in used and (table.titles[c] or kinds[c] != Kind.EMPTY)]
     return Layout(numbers, is_vector, categories, label, others)
@@ -167,7 +170,8 @@ def _refuse_packed_vectors(table: Table) -> None:
         kind = column.type
         if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
             lengths = pc.unique(pc.binary_length(column)).drop_null().to_pylist()
-            if len(lengths) == 1 and lengths[0] >= _SHORTEST_PACKED_VECTOR:
+            is_named_id = name_key(title).endswith("id")
+            if len(lengths) == 1 and lengths[0] >= _SHORTEST_PACKED_VECTOR and not is_named_id:
                 raise InputError(
                     f'{table.source}: column "{title}" has {lengths[0]} bytes in each row, which may be a vector of '
                     "an unknown type; save it as a list of numbers, or choose other columns with --columns"

@@ -1,5 +1,6 @@
 """From a table to a dataset."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,9 @@ def _coordinates(table: Table, layout: Layout, request: Request) -> Array:
     vectors = vectors_in_column(table, layout.coordinates[0])
     # A few numbers beside an embedding describe it. A pair of numbers beside many others is no embedding.
     numbers = [] if is_chosen else measurements_beside(table, layout, request)
-    if len(numbers) >= vectors.shape[1]:
+    # Nor are a few bare whole numbers, such as a telephone's.
+    first_cell = str(table.columns[layout.coordinates[0]][0])
+    if len(numbers) >= vectors.shape[1] or (numbers and re.fullmatch(r"\+?\d+( \d+){1,5}", first_cell)):
         raise InputError(
             f"{table.source}: the coordinates could be the {vectors.shape[1]} numbers in each cell of "
             f'"{table.titles[layout.coordinates[0]]}", or {listed([table.titles[column] for column in numbers])}; '
@@ -65,9 +68,13 @@ def _attributes(table: Table, columns: list[int]) -> Any:
         return None
     import pandas as pd
 
+    # pandas would make floats of whole numbers with gaps, and so change long identifiers.
+    with_gaps = {table.columns[column].type for column in columns if table.columns[column].null_count}
+
     def stays_in_arrow(kind: Any) -> Any:
         """Lists would become a Python object for each row, and dates may be beyond Python's range."""
-        return pd.ArrowDtype(kind) if pa.types.is_nested(kind) or pa.types.is_date(kind) else None
+        is_whole_with_gaps = pa.types.is_integer(kind) and kind in with_gaps
+        return pd.ArrowDtype(kind) if pa.types.is_nested(kind) or pa.types.is_date(kind) or is_whole_with_gaps else None
 
     names = [table.titles[column] or _UNNAMED for column in columns]
     return pa.table([table.columns[column] for column in columns], names=names).to_pandas(types_mapper=stays_in_arrow)

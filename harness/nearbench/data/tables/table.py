@@ -54,11 +54,13 @@ class Table:
     def rows(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
-    def without_empty_rows(self) -> "Table":
+    def without_empty_rows(self, only_last: bool = False) -> "Table":
         """For sheets, where an empty row is layout. Anywhere else it is missing data."""
         if not self.columns or not all(column.null_count for column in self.columns):
             return self
         kept = np.flatnonzero(np.any([column.is_valid().to_numpy() for column in self.columns], axis=0))
+        if only_last and len(kept):
+            kept = np.arange(kept[-1] + 1)
         columns = [column.take(kept) for column in self.columns]
         return replace(self, columns=columns, locate=lambda row: self.locate(int(kept[row])))
 
