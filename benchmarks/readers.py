@@ -67,6 +67,10 @@ def from_columns(table):
     return np.concatenate([batch.to_tensor().to_numpy() for batch in table.to_batches()])
 
 
+def from_sheet(path):
+    return np.array(CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()[1:])
+
+
 def from_list(table):
     return table["emb"].combine_chunks().flatten().to_numpy().reshape(-1, COLUMNS)
 
@@ -145,7 +149,7 @@ FORMATS = {
     "a.xlsx": (
         1000,
         lambda path, m: pd.DataFrame(m).add_prefix("c").to_excel(path, index=False),
-        lambda path: np.array(CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()[1:]),
+        from_sheet,
     ),
 }
 

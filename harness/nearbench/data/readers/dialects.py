@@ -125,6 +125,10 @@ class Reading:
     def ragged(self) -> int:
         return sum(not self.fits(row) for row in self.rows)
 
+    @cached_property
+    def row_bytes(self) -> float:
+        return sum(len(cell) + 1 for row in self.rows for cell in row) / len(self.rows)
+
     @property
     def misfits(self) -> int:
         return self.titles + self.ragged

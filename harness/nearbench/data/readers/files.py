@@ -21,7 +21,15 @@ from nearbench.base.errors import InputError
 from nearbench.base.limits import memory_limit
 from nearbench.base.text import size
 
-DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+def _gunzip(packed: IO[bytes]) -> Any:
+    """Arrow's is quicker than Python's."""
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(packed, "gzip")
+
+
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": _gunzip, ".bz2": bz2.open, ".xz": lzma.open}
 # After this many bytes, the rest of a compressed file is taken to expand as they did.
 _ENOUGH_TO_PROJECT = 256 << 20
 
@@ -91,10 +99,17 @@ def scratch_copy(original: Path, name: str) -> Iterator[Path]:
             raise InputError(str(error).replace(str(copy), str(original))) from None
 
 
+def _next_piece(source: IO[bytes]) -> bytes:
+    try:
+        return source.read(1 << 22)
+    except OSError as error:  # as Arrow and bz2 report a broken stream
+        raise EOFError(str(error)) from None
+
+
 def decompress(path: Path, target: Path) -> None:
     packed_bytes = path.stat().st_size
     with path.open("rb") as packed, DECOMPRESSORS[path.suffix.lower()](packed) as source, target.open("wb") as copy:
-        while piece := source.read(1 << 22):
+        while piece := _next_piece(source):
             copy.write(piece)
             written = copy.tell()
             check_expansion(path, written * packed_bytes / packed.tell() if written > _ENOUGH_TO_PROJECT else written)

@@ -3,6 +3,7 @@
 import json
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -65,13 +66,21 @@ def _not_json(path: Path, line: int, error: json.JSONDecodeError) -> InputError:
     return InputError(f"{path}: line {line}, character {error.colno} is not JSON: {error.msg}")
 
 
+def _parse_lines(path: Path) -> Any:
+    options = pyarrow.json.ReadOptions(block_size=4 << 20)
+    # The stream takes its types from the first block, and so need not keep all the text in memory.
+    with suppress(pa.ArrowInvalid):
+        return pyarrow.json.open_json(path, options).read_all()
+    return pyarrow.json.read_json(path, options)
+
+
 def read_json_lines(path: Path, request: Request) -> Table:
     def locate(row: int) -> str:
         return f"line {next(islice(_lines(path), row, None))[0]}"
 
     check_expansion(path, path.stat().st_size, "it holds")
     try:
-        table = pyarrow.json.read_json(path, pyarrow.json.ReadOptions(block_size=4 << 20))
+        table = _parse_lines(path)
     except pa.ArrowInvalid:
         # Arrow takes neither bare arrays nor mixed types, and cannot say on which line it stopped.
         records = []

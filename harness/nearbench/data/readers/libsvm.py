@@ -33,9 +33,10 @@ def read_libsvm(path: Path, request: Request) -> Dataset:
         first = base_first
         end = base_end
     check_fits_memory(path, (len(labels), end), 8)
-    sparse.resize(len(labels), end)
+    sparse.indices -= first
+    sparse.resize(len(labels), end - first)
     if (labels == labels.round()).all():
         labels = labels.astype(np.int64)
     if request.columns:
         raise InputError(f"{path} is in libsvm's form, which is read whole, so --columns does not apply")
-    return Dataset(sparse[:, first:].toarray(), labels=labels, columns=[str(column) for column in range(first, end)])
+    return Dataset(sparse.toarray(), labels=labels, columns=[str(column) for column in range(first, end)])

@@ -9,10 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from nearbench.base.arrays import row_blocks
 from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.dialects import ALIGNED, WORDS, Reading, Record, choose_reading
@@ -50,8 +52,11 @@ def delimited_table(path: Path, reading: Reading, request: Request) -> Table:
         fitting = (record for record in records if any(record.cells) or (request.keeps_rows and record.cells))
         return f"line {next(islice(fitting, row, None)).lines_before + 1}"
 
+    values_in_row = reading.width + sum(cell.count(",") for cell in reading.cells_of(reading.vector_columns)[:1])
+    check_expansion(path, path.stat().st_size * max(1 / 3, 8 * values_in_row / reading.row_bytes))
     mark = _decimal_mark(path, reading, request)
-    columns = _parse(path, reading, mark, _likely_types(reading, mark, request)).columns[: reading.needed]
+    types = _likely_types(reading, mark, request)
+    columns = _aligned_fractions(path, reading, types) or _parse(path, reading, mark, types).columns[: reading.needed]
     # Arrow takes bytes that are not UTF-8, and lets a stray quote swallow lines. Python's reader refuses both.
     texts = [column for column in columns if column.type in (pa.string(), pa.binary())]
     if any(column.type == pa.binary() or pc.any(pc.match_substring(column, "\n")).as_py() for column in texts):
@@ -111,11 +116,22 @@ def _likely_types(reading: Reading, mark: str | None, request: Request) -> dict[
     return types
 
 
+def _aligned_fractions(path: Path, reading: Reading, types: dict[str, Any]) -> list[Any] | None:
+    """NumPy reads such columns as they stand, where Arrow needs the spaces evened out first."""
+    if reading.dialect is not ALIGNED or set(types.values()) != {pa.float64()}:
+        return None
+    try:
+        matrix = np.loadtxt(path, comments=None, skiprows=reading.lines_before, ndmin=2, encoding="utf-8-sig")
+    except ValueError:
+        return None
+    if matrix.shape[1] != reading.needed:
+        return None
+    blocks = [matrix[block].T.copy() for block in row_blocks(matrix, 1 << 19)]
+    return [pa.chunked_array([block[column] for block in blocks]) for column in range(reading.needed)]
+
+
 def _parse(path: Path, reading: Reading, mark: str | None, types: dict[str, Any]) -> Any:
     separator = reading.dialect.separator
-    row_bytes = sum(len(cell) + 1 for row in reading.rows for cell in row) / len(reading.rows)
-    values_in_row = reading.width + sum(cell.count(",") for cell in reading.cells_of(reading.vector_columns)[:1])
-    check_expansion(path, path.stat().st_size * max(1 / 3, 8 * values_in_row / row_bytes))
 
     def skip_if_blank(row: Any) -> str:
         return "error" if row.text.strip(separator + ' \t"') else "skip"
@@ -123,7 +139,7 @@ def _parse(path: Path, reading: Reading, mark: str | None, types: dict[str, Any]
     def read(source: Path, skipped: int, types: dict[str, Any]) -> Any:
         names = [str(column) for column in range(reading.width)]
         # Arrow cannot join a row across more than two of its blocks.
-        block_bytes = min(max(4 << 20, int(200 * row_bytes)), 1 << 30)
+        block_bytes = min(max(4 << 20, int(200 * reading.row_bytes)), 1 << 30)
         return pyarrow.csv.read_csv(
             source,
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=block_bytes),

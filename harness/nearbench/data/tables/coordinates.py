@@ -36,7 +36,8 @@ def as_numbers(column: Any, mark: str | None, allows_gaps: bool) -> Any:
 def _rows_of(lists: Any, width: int | None) -> Array:
     """Lists inside lists, as in an image or a batch of one, are laid end to end."""
     values = cells.parse_vectors(lists) if is_text(lists) else lists
-    lengths = np.ones(len(lists), np.int64)
+    lengths = np.asarray(values.value_lengths())
+    values = values.flatten()
     while is_list(values) and not values.null_count:
         ends = np.r_[0, np.cumsum(np.asarray(pc.list_value_length(values)))][np.cumsum(lengths)]
         lengths = np.diff(ends, prepend=0)
@@ -67,11 +68,10 @@ def vectors_in_column(table: Table, column: int) -> Array:
         whole = filled(table.columns[column])
         # Parsing text takes several times its size, so it is done a batch at a time.
         step = max(100, int(_BATCH_BYTES * len(whole) / max(1, whole.nbytes)))
-        for batch in pa.table({"": whole}).to_batches(step):
-            if not len(batch):
-                continue
+        batches = (chunk[start : start + step] for chunk in whole.chunks for start in range(0, len(chunk), step))
+        for batch in batches:
             try:
-                rows = _rows_of(batch.column(0), None if matrix is None else matrix.shape[1])
+                rows = _rows_of(batch, None if matrix is None else matrix.shape[1])
             except BadCell as bad:
                 raise BadCell(done + bad.row, bad.problem) from None
             if matrix is None:

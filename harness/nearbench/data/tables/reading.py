@@ -19,6 +19,7 @@ _UNNAMED = "(unnamed)"
 
 
 def read_table(table: Table, request: Request) -> Dataset:
+    pa.default_memory_pool().release_unused()  # the reader's buffers, before the matrix is made
     layout = choose_layout(table, request)
     data = Dataset(
         _coordinates(table, layout, request),
