@@ -20,14 +20,11 @@ def _table(path: Path, schema: Any, batches: Iterable[Any], rows: int = 0) -> Ta
     kept = []
     kept_rows = 0
     kept_bytes = 0
-    checked_bytes = 0
     for batch in batches:
         kept.append(batch)
         kept_rows += len(batch)
         kept_bytes += batch.nbytes
-        if kept_bytes > 1.1 * checked_bytes:  # asking for the machine's memory is slow beside a small batch
-            check_expansion(path, kept_bytes * max(1, rows / max(1, kept_rows)))
-            checked_bytes = kept_bytes
+        check_expansion(path, kept_bytes * max(1, rows / max(1, kept_rows)))
     return from_arrow(pa.Table.from_batches(kept, schema), str(path), lambda row: f"row {row} (counting from 0)")
 
 

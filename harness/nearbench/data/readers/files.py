@@ -10,16 +10,20 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from nearbench.base import limits
 from nearbench.base.arrays import Array
 from nearbench.base.cache import cache_folder
 from nearbench.base.errors import InputError
-from nearbench.base.limits import memory_limit
 from nearbench.base.text import size
+
+# Finding it takes longer than reading a small batch.
+memory_limit = cache(limits.memory_limit)
 
 
 def _gunzip(packed: IO[bytes]) -> Any:
