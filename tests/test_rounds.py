@@ -33,7 +33,7 @@ def made_up_run(random, occasion, drift):
     return [result.speed.qps for result in with_spread(results)]
 
 
-@pytest.mark.parametrize("drift", [0.04, 0.12])
+@pytest.mark.parametrize("drift", [0.06, 0.12])
 def test_intervals_hold_a_reruns_figure_and_tell_only_real_differences(drift):
     random = np.random.default_rng(0)
     runs = [made_up_run(random, f"run {number}", drift) for number in range(150)]

@@ -79,7 +79,9 @@ def test_waiting_for_another_job_does_not_spend_the_budget(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(waited))
     monkeypatch.setattr("nearbench.tuning.tune.machine_lock", slow_lock)
-    assert len(nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], budget=100, **QUICK).results) == 2 and waited
+    # Only the second index fits, so there is an answer only if time is left for it.
+    tuned = nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], max_memory="3MB", budget=100, **QUICK)
+    assert tuned.index == DIAL and waited
 
 
 def test_ctrl_c_gives_the_best_so_far():
@@ -125,7 +127,8 @@ def test_it_keeps_to_the_listed_values_where_others_would_mislead(index, params)
 
 def test_no_reranking_is_tried_with_the_other_search_settings():
     table = {"name": "faiss", "factory": "IVF16,SQ8", "nprobe": 8, "rerank": [0, 50]}
-    tuned = nearbench.tune(tables("digits", table), 0.95, objective="memory", budget=20)
+    # Enough rows for the originals, which re-ranking keeps, to show in the size.
+    tuned = nearbench.tune(tables("clustered:20000x64", table), 0.8, objective="memory", budget=20, holdout=200)
     assert tuned.params == {"factory": "IVF16,SQ8", "nprobe": 8}
 
 
