@@ -1,5 +1,6 @@
 """Files of several named arrays: NumPy's .npz, and safetensors."""
 
+import json
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from nearbench.base.errors import InputError
 from nearbench.base.text import listed
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.binary import from_arrays, npy_header
-from nearbench.data.readers.files import check_expansion, check_fits_memory, check_length
+from nearbench.data.readers.files import check_fits_memory, check_length
 
 _VECTORS = ("vectors", "train", "base", "x", "x_train", "embeddings", "data")
 _QUERIES = ("queries", "query", "test", "x_test")
@@ -70,9 +71,18 @@ def read_safetensors(path: Path, request: Request) -> Dataset:
     import ml_dtypes  # noqa: F401  (it gives NumPy bfloat16)
     from safetensors import SafetensorError, safe_open
 
-    check_expansion(path, path.stat().st_size, "it holds")
+    def mapped(name: str) -> Array:
+        """The library has checked the header, but it would copy the values."""
+        with path.open("rb") as raw:
+            header = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))
+            start = raw.tell() + header[name]["data_offsets"][0]
+        shape = tuple(header[name]["shape"])
+        if not shape or 0 in shape:
+            return file.get_tensor(name)
+        return np.memmap(path, file.get_slice(name)[:1].dtype, "r", start, shape)
+
     try:
         with safe_open(path, framework="numpy") as file:
-            return _from_bundle(path, list(file.keys()), file.get_tensor, request)
+            return _from_bundle(path, list(file.keys()), mapped, request)
     except (SafetensorError, TypeError, AttributeError) as error:  # the last two are for a type that NumPy lacks
         raise InputError(f"{path} cannot be read as safetensors: {error}") from None

@@ -67,7 +67,7 @@ def _not_json(path: Path, line: int, error: json.JSONDecodeError) -> InputError:
 
 
 def _parse_lines(path: Path) -> Any:
-    options = pyarrow.json.ReadOptions(block_size=4 << 20)
+    options = pyarrow.json.ReadOptions(block_size=1 << 20)
     # The stream takes its types from the first block, and so need not keep all the text in memory.
     with suppress(pa.ArrowInvalid):
         return pyarrow.json.open_json(path, options).read_all()

@@ -18,7 +18,7 @@ from nearbench.data.readers.files import check_expansion, check_fits_memory
 
 _VALUE = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|[-+]?inf)")
 _FIRST_LINES = 12
-_BATCH_VALUES = 1_000_000
+_BATCH_VALUES = 500_000
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -65,7 +65,7 @@ def _parse(path: Path, lines: list[tuple[int, str]], width: int) -> Array:
     try:
         table = pyarrow.csv.read_csv(
             io.BytesIO("\n".join(values for _, values in lines).encode()),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(4 << 20, 200 * len(lines[0][1]))),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2 << 20, 200 * len(lines[0][1]))),
             pyarrow.csv.ParseOptions(delimiter=" ", quote_char=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.float32()), null_values=[]),
         )
