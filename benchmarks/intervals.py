@@ -1,6 +1,6 @@
 """Do speed intervals describe a rerun? Each index runs 20 times beside its twin and a copy that is 25% slower.
 
-Sections: small, wide, tall; each is one shape of data, and takes about ten minutes.
+Sections: small, wide, tall, even; each is one shape of data, and takes about ten minutes.
 """
 
 import tempfile
@@ -93,5 +93,6 @@ if __name__ == "__main__":
             "small": lambda: compare("clustered:3000x32"),
             "wide": lambda: compare("clustered:4000x256"),
             "tall": lambda: compare("uniform:20000x8"),
+            "even": lambda: compare("uniform:4000x48"),
         }
     )
