@@ -98,7 +98,8 @@ def read_folder(folder: Path, request: Request) -> Dataset:
     base = train or shards
     data = _read_shards(folder, base, request)
     data.notes.append("1 shard" if len(base) == 1 else f"{len(base)} shards")
-    if unread := [str(shard) for shard in shards if shard not in {*base, *test}]:
+    read = {*base, *test}
+    if unread := [str(shard) for shard in shards if shard not in read]:
         data.notes.append(f"not read: {listed(unread, 3)}")
     if test:
         data.take_queries(_read_shards(folder, test, request.for_queries_of(data)))

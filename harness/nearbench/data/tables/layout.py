@@ -23,6 +23,7 @@ class Layout:
     categories: list[int]  # only for a study
     label: int | None
     attributes: list[int]  # all the others
+    kinds: dict[int, Kind]  # of every column but the label
 
 
 def usual_label_column(table: Table, chosen: list[int]) -> int | None:
@@ -89,7 +90,7 @@ def choose_layout(table: Table, request: Request) -> Layout:
         raise InputError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}{advice}")
     used = {*numbers, *categories}
     others = [c for c in kinds if c not in used and (table.titles[c] or kinds[c] != Kind.EMPTY)]
-    return Layout(numbers, is_vector, categories, label, others)
+    return Layout(numbers, is_vector, categories, label, others, kinds)
 
 
 def _has_columns_of(table: Table, base: Dataset, kinds: dict[int, Kind]) -> bool:
@@ -139,7 +140,7 @@ def _measurements(table: Table, kinds: dict[int, Kind], request: Request) -> lis
 
 
 def measurements_beside(table: Table, layout: Layout, request: Request) -> list[int]:
-    kinds = {column: kind_of(table.columns[column]) for column in layout.attributes}
+    kinds = {column: layout.kinds[column] for column in layout.attributes}
     return _measurements(table, kinds, request)
 
 
