@@ -41,6 +41,11 @@ class Dataset:
     categories: list[list[str]] = field(default_factory=list)
     unlabelled: int = 0  # rows that were left out for that
 
+    @property
+    def number_count(self) -> int:
+        """How many columns of the vectors are numbers. They come before the categories."""
+        return self.vectors.shape[1] - len(self.categories)
+
     def take_queries(self, other: "Dataset") -> None:
         self.queries = other.vectors
         self.query_labels = other.labels

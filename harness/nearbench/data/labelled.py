@@ -26,8 +26,7 @@ def as_features(data: Dataset, rows: Array) -> Any:
     import pandas as pd
 
     frame = pd.DataFrame(rows, columns=data.columns)
-    first = rows.shape[1] - len(data.categories)
-    for column, names in enumerate(data.categories, first):
+    for column, names in enumerate(data.categories, data.number_count):
         # After the names come a gap, and at -1 a name that the base does not have.
         places = np.nan_to_num(rows[:, column], nan=len(names)).astype(np.intp)
         frame.isetitem(column, pd.Series(np.array([*names, np.nan, ""], object)[places], dtype=object))

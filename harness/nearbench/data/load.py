@@ -144,10 +144,7 @@ def load_dataset(
     the queries: a seeded sample, stratified by label, that takes each row's copies along. `holdout=0`
     keeps every row, and may leave no queries.
     """
-    data = load(source, queries, label, request_for(label, columns), holdout, seed)
-    if neighbors is not None:
-        data.neighbors = read_neighbors(Path(neighbors), data)
-    return data
+    return load(source, queries, label, request_for(label, columns), holdout, seed, neighbors)
 
 
 def request_for(label: Any, columns: Sequence[str | int] | None, for_study: bool = False) -> Request:
@@ -156,7 +153,9 @@ def request_for(label: Any, columns: Sequence[str | int] | None, for_study: bool
     return Request(str(label) if is_column else None, tuple(map(str, names)) if names else None, for_study=for_study)
 
 
-def load(source: Any, queries: Any, label: Any, request: Request, holdout: int | None, seed: int) -> Dataset:
+def load(
+    source: Any, queries: Any, label: Any, request: Request, holdout: int | None, seed: int, neighbors: Any = None
+) -> Dataset:
     where = str(source) if is_file(source) else name_of(source)
     data = _load_rows(source, label, request, holdout, seed, where)
     if queries is not None:
@@ -176,6 +175,8 @@ def load(source: Any, queries: Any, label: Any, request: Request, holdout: int |
     if request.for_study:
         _drop_unlabelled_queries(data, where)
     data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
+    if neighbors is not None:
+        data.neighbors = read_neighbors(Path(neighbors), data)
     return data
 
 

@@ -32,8 +32,8 @@ def pipeline_code(design: Design, chosen: pd.Series, experiment: Experiment, new
     if design.data.categories:
         names = design.data.columns or []
         definitions = [
-            f"numbers = {names[: preparation.numbers]!r}",
-            f"categories = {names[preparation.numbers :]!r}",
+            f"numbers = {names[: design.data.number_count]!r}",
+            f"categories = {names[design.data.number_count :]!r}",
             "columns = make_column_transformer(",
             f"    (make_pipeline({', '.join(stages)}), numbers),",
             f"    ({ENCODER.code}, categories),",

@@ -47,13 +47,8 @@ class Preparation:
     remarks: list[str]
 
     @property
-    def numbers(self) -> int:
-        """How many columns are numbers. They come first."""
-        return self.data.vectors.shape[1] - len(self.data.categories)
-
-    @property
     def width(self) -> int:
-        return self.numbers + sum(map(len, self.data.categories))
+        return self.data.number_count + sum(map(len, self.data.categories))
 
     def number_steps(self, scaling: str) -> list[Step]:
         # With categories, the numbers need a step of their own in any case.
@@ -79,8 +74,10 @@ class Preparation:
         transformer = make_pipeline(*(step.make() for step in steps))
         if self.data.categories:
             columns = list(range(training.shape[1]))
-            numbers = ("numbers", transformer, columns[: self.numbers])
-            transformer = ColumnTransformer([numbers, ("categories", ENCODER.make(), columns[self.numbers :])])
+            numbers = ("numbers", transformer, columns[: self.data.number_count])
+            transformer = ColumnTransformer(
+                [numbers, ("categories", ENCODER.make(), columns[self.data.number_count :])]
+            )
         return transformer.fit_transform(training), transformer.transform(asked)
 
 
@@ -90,7 +87,7 @@ def _gaps_by_column(rows: Array) -> Array:
 
 def plan_preparation(data: Dataset, new: Dataset | None) -> Preparation:
     width = data.vectors.shape[1]
-    numbers = width - len(data.categories)
+    numbers = data.number_count
     names = data.columns if data.columns and len(data.columns) == width else None
     gaps = (_gaps_by_column(data.vectors) + _gaps_by_column(data.queries))[:numbers]
     remarks = []

@@ -13,7 +13,6 @@ from nearbench.base.metrics import METRICS
 from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.dataset import Dataset
 from nearbench.data.load import is_file, is_label_file, is_named, load, name_of, request_for
-from nearbench.data.readers.companions import read_neighbors
 from nearbench.data.scaling import Scaling
 from nearbench.index.protocol import Count, Settings
 from nearbench.index.registry import anchored
@@ -58,9 +57,7 @@ class DatasetSpec(Strict):
 
     def load(self, seed: int, for_study: bool = False) -> Dataset:
         request = request_for(self.label, self.columns, for_study)
-        data = load(self.source, self.queries, self.label, request, self.holdout, seed)
-        if self.neighbors is not None:
-            data.neighbors = read_neighbors(Path(self.neighbors), data)
+        data = load(self.source, self.queries, self.label, request, self.holdout, seed, self.neighbors)
         data.name = self.title
         return data
 

@@ -54,6 +54,11 @@ class Dialect:
         except csv.Error:
             raise InputError(f"{path}: line {before + 1} opens a quote that does not close at a cell's end") from None
 
+    def check_quotes(self, path: Path) -> None:
+        """It reads the whole file, so it also refuses bytes that are not UTF-8."""
+        for _ in self.records(path, strict=True):
+            pass
+
 
 class _Aligned(Dialect):
     """Any run of spaces and tabs is one separator."""

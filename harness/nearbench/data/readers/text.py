@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -60,7 +59,7 @@ def delimited_table(path: Path, reading: Reading, request: Request) -> Table:
     # Arrow takes bytes that are not UTF-8, and lets a stray quote swallow lines. Python's reader refuses both.
     texts = [column for column in columns if column.type in (pa.string(), pa.binary())]
     if any(column.type == pa.binary() or pc.any(pc.match_substring(column, "\n")).as_py() for column in texts):
-        deque(reading.dialect.records(path, strict=True), maxlen=0)
+        reading.dialect.check_quotes(path)
     names = reading.names and reading.names[: reading.needed]
     table = Table(columns, names, str(path), locate, mark).without_empty_rows(request.keeps_rows)
     table.locate = locate  # which passes over empty rows itself
@@ -97,7 +96,7 @@ def _stays_as_written(reading: Reading, column: int, request: Request) -> bool:
     if name in (*LABEL_NAMES, name_key((base.label if base else request.label) or "")):
         return False
     if base and names and request.for_study:
-        categories = (base.columns or [])[base.vectors.shape[1] - len(base.categories) :]
+        categories = (base.columns or [])[base.number_count :]
         if name in map(name_key, categories + base.left_out):
             return True
     return any(map(_PADDED.fullmatch, reading.cells_of([column])))
@@ -175,7 +174,7 @@ def _write_even_rows(path: Path, reading: Reading, target: Path) -> None:
                 writer.writerow(cells[: reading.needed] + padding)
             elif any(cells):
                 if any("\n" in cell for cell in cells):
-                    deque(reading.dialect.records(path, strict=True), maxlen=0)
+                    reading.dialect.check_quotes(path)
                 others = "header has" if reading.names else "others have"
                 hint = "; a [vector] needs quotes around it" if any(cell.startswith("[") for cell in cells) else ""
                 raise InputError(
