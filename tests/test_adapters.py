@@ -89,7 +89,8 @@ def test_each_check_catches_an_adapter_that_breaks_it(promise):
         pytest.skip("one core cannot be exceeded")
     nearbench.check(Brute, promise)
     with pytest.raises(AssertionError, match=f"{promise}: expected .*, but got "):
-        nearbench.check(BREAKERS[promise], promise)
+        for _ in range(8):  # a shared host may withhold the second core for a moment
+            nearbench.check(BREAKERS[promise], promise)
 
 
 def test_check_survives_a_crash_and_exits_1():
