@@ -45,7 +45,7 @@ def _fit(logs: Array) -> _Fit:
     squares = np.square(logs - levels[:, None] - drifts)
     timings = np.isfinite(logs).sum(axis=1)
     degrees = int(timings.sum()) - len(levels) - len(drifts) + 1
-    drift = Z * max(_LEAST_DRIFT, float(drifts.std(ddof=1)))
+    drift = max(Z * _LEAST_DRIFT, student_t(len(drifts) - 1) * float(drifts.std(ddof=1)))
     if degrees < 1:  # one point alone: all that varies counts as drift
         return _Fit(levels, np.zeros(len(levels)), 0, drift)
     pooled = float(np.nansum(squares)) / degrees

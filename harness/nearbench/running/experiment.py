@@ -127,7 +127,7 @@ class Experiment(Strict):
     max_memory: Bytes | None = None
     search_time: Seconds = 10
     repeat_time: Seconds = 0.3
-    rounds: Annotated[int, Field(ge=0)] = 8
+    rounds: Annotated[int, Field(ge=0)] = 20
     dataset: Annotated[list[DatasetSpec], Field(min_length=1)]
     index: list[IndexSpec] = []
     workload: list[WorkloadSpec] = []
