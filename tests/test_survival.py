@@ -12,7 +12,7 @@ import pytest
 import nearbench
 from conftest import COMMAND, FAKES, cli, fake, is_gone, searches, wait_until
 from nearbench.running.machine import machine_lock
-from nearbench.running.software import _distributions
+from nearbench.running.software import _our_distributions
 
 pytestmark = pytest.mark.processes
 
@@ -101,7 +101,7 @@ def test_only_what_changed_is_measured_again(tmp_path, experiment, monkeypatch):
     (site / "tinylib-1.dist-info/top_level.txt").write_text("tinylib")
     (metadata := site / "tinylib-1.dist-info/METADATA").write_text("Name: tinylib\nVersion: 1\n")
     monkeypatch.syspath_prepend(site)
-    _distributions.cache_clear()
+    _our_distributions.cache_clear()
     (helper := tmp_path / "helper.py").write_text("A = 1\n")
     (adapter := tmp_path / "mine.py").write_text(
         "import helper, tinylib\nfrom fakes import Logged\nLogged.variables = ['TINY_URL']\n"

@@ -13,8 +13,6 @@ from .data.labelled import load_labelled as load_labelled
 from .data.labelled import load_new as load_new
 from .data.load import load_dataset as load_dataset
 from .index.conformance import CHECKS as CHECKS
-from .index.conformance import check as check
-from .index.facade import create as create
 from .index.helpers import effort_ladder as effort_ladder
 from .index.helpers import far_from_zero as far_from_zero
 from .index.protocol import Count as Count
@@ -28,6 +26,8 @@ from .report.rebuild import write_report as write_report
 from .report.run import run as run
 from .results.diff import diff as diff
 from .results.table import load_results as load_results
+from .running.placing import check as check
+from .running.placing import create as create
 from .running.truth_file import write_truth as write_truth
 from .tuning.tune import tune as tune
 

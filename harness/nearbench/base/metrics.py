@@ -30,9 +30,12 @@ class Metric:
     rounding: float = 0.0  # the absolute error of a distance near zero
 
 
+def _lengths(rows: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
 def _euclidean(rows: Array, query: Array) -> Array:
-    gaps = rows - query
-    return np.sqrt(np.vecdot(gaps, gaps))
+    return _lengths(rows - query)
 
 
 def _manhattan(rows: Array, query: Array) -> Array:
@@ -44,12 +47,12 @@ def _chebyshev(rows: Array, query: Array) -> Array:
 
 
 def _cosine(rows: Array, query: Array) -> Array:
-    lengths = np.sqrt(np.vecdot(rows, rows)) * np.sqrt(query @ query)
-    return 1 - np.vecdot(rows, query) / np.where(lengths > 0, lengths, 1)
+    lengths = _lengths(rows) * np.sqrt(query @ query)
+    return 1 + _inner_product(rows, query) / np.where(lengths > 0, lengths, 1)
 
 
 def _inner_product(rows: Array, query: Array) -> Array:
-    return -np.vecdot(rows, query)
+    return -np.einsum("ij,j->i", rows, query)
 
 
 METRICS = {

@@ -12,7 +12,7 @@ def list_everything() -> None:
     from nearbench.data.download import DOWNLOADS
     from nearbench.data.readers.formats import FORMAT_OF, PACKINGS
     from nearbench.index.registry import installed
-    from nearbench.running.catalog import describe
+    from nearbench.running.catalog import Edition, describe
 
     show("Datasets", bold=True)
     show_table(["name", "contents"], BUILT_IN.items(), text_columns=2)
@@ -24,9 +24,9 @@ def list_everything() -> None:
     show()
     show("Indexes (pca and rerank wrap any of them)", bold=True)
     rows = []
-    for name, description in describe({name: [] for name in sorted(installed())}).items():
+    for edition, description in describe({Edition(name): [] for name in sorted(installed())}).items():
         first, *others = _lines(description)
-        rows.append([name, first])
+        rows.append([edition.name, first])
         rows += [["", line] for line in others]
     show_table(["name", "what it is and takes"], rows, text_columns=2)
 
@@ -42,5 +42,7 @@ def _lines(description: "Description") -> list[str]:
             lines.append(f"{role}: {', '.join(f'{name}={default}' for name, default in defaults.items())}")
     lines.append(f"metrics: {', '.join(description.traits.metrics)}")
     if description.traits.served:
-        lines.append("lives in a server, and runs only when it is named")
+        lines.append("a database, which runs only when it is named")
+    if description.traits.requires:
+        lines.append(f"runs only when it is named, in an environment with {' '.join(description.traits.requires)}")
     return lines

@@ -224,11 +224,15 @@ _PROMISES: dict[str, Callable[[_Subject], None]] = {
 CHECKS = tuple(_PROMISES)
 
 
-def check(index: str | type, promise: str | None = None, /, **params: Any) -> None:
-    """Raise AssertionError if the adapter, made with `params`, breaks `promise`; by default, any of CHECKS."""
+def chosen_promises(promise: str | None) -> tuple[str, ...]:
     if promise is not None and promise not in _PROMISES:
         raise InputError(f"unknown check {promise!r}; choose from {', '.join(CHECKS)}")
-    for name in [promise] if promise else CHECKS:
+    return (promise,) if promise else CHECKS
+
+
+def check(index: str | type, promise: str | None = None, /, **params: Any) -> None:
+    """`nearbench.check`, in this process."""
+    for name in chosen_promises(promise):
         with _Subject(index, params) as subject:
             try:
                 _PROMISES[name](subject)

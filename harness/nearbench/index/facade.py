@@ -130,11 +130,7 @@ def _search_and_rerank(
 
 
 def create(index: str | type, /, **params: Any) -> CheckedIndex:
-    """An unbuilt index, by name, `file.py:Class`, `package.module:Class` or class.
-
-    `params` are its build parameters, defaults for its search parameters, `pca` (dimensions to
-    keep) and `rerank` (candidates to score again on the original vectors).
-    """
+    """`nearbench.create`, in this process and with its packages."""
     signature = find_signature(index)
     settings = IndexSettings.split(signature.check(params), signature.search)
     return CheckedIndex(signature, settings.build, settings.search)

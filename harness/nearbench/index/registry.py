@@ -4,7 +4,9 @@ import importlib
 import importlib.machinery
 import importlib.util
 import re
+import shlex
 import sys
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, distribution, entry_points
 from pathlib import Path
@@ -73,18 +75,30 @@ def load_adapter(name: str) -> type:
     return adapter  # type: ignore[return-value]
 
 
+def libraries_of(name: str) -> list[str]:
+    """The requirements of the extras that an index's entry point names."""
+    point = installed().get(name)
+    if not point or not point.dist:
+        return []
+    return [
+        requirement.partition(";")[0].strip()
+        for requirement in point.dist.requires or []
+        if any(re.search(rf"extra == ['\"]{re.escape(extra)}['\"]", requirement) for extra in point.extras)
+    ]
+
+
+def install_command(requirements: Iterable[str]) -> str:
+    return shlex.join(["pip", "install", *requirements])
+
+
 def _load_entry_point(point: EntryPoint) -> type:
     try:
         return point.load()
     except ModuleNotFoundError:
-        wanted = [
-            f"'{requirement.partition(';')[0].strip()}'"
-            for requirement in (point.dist and point.dist.requires) or []
-            if any(re.search(rf"extra == ['\"]{re.escape(extra)}['\"]", requirement) for extra in point.extras)
-        ]
-        if not wanted:
+        libraries = libraries_of(point.name)
+        if not libraries:
             raise
-        raise Unsupported(f"{point.name} is not installed; run: pip install {' '.join(wanted)}") from None
+        raise Unsupported(f"{point.name} is not installed; run: {install_command(libraries)}") from None
 
 
 def _import_file(file: Path) -> Any:

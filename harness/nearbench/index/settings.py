@@ -3,6 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from nearbench.base.errors import InputError
 from nearbench.base.secrets import hide_params
 from nearbench.index.pca import metric_after_pca
 from nearbench.index.protocol import Settings
@@ -10,6 +11,7 @@ from nearbench.index.protocol import Settings
 PCA = "pca"
 RERANK = "rerank"
 WRAPPER_KEYS = (PCA, RERANK)
+REQUIRES = "requires"
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,29 @@ class Wrappers:
 
 
 def adapter_params(params: Settings) -> Settings:
-    return {name: value for name, value in params.items() if name not in WRAPPER_KEYS}
+    return {name: value for name, value in params.items() if name not in (*WRAPPER_KEYS, REQUIRES)}
+
+
+def requirements_in(params: Settings) -> tuple[str, ...]:
+    requires = params.get(REQUIRES, [])
+    packages = [requires] if isinstance(requires, str) else requires
+    if not isinstance(packages, list | tuple) or not all(isinstance(package, str) for package in packages):
+        raise InputError(f'requires should be a list such as ["faiss-cpu==1.13.0"], not {hide_params(requires)!r}')
+    return tuple(packages)
+
+
+def only_requirements(params: Settings) -> Settings:
+    return {name: value for name, value in params.items() if name == REQUIRES}
+
+
+def without_requirements(params: Settings) -> Settings:
+    return {name: value for name, value in params.items() if name != REQUIRES}
+
+
+def requirements_text(params: Settings) -> str:
+    """What follows an index's name. It is empty for most."""
+    packages = hide_params(requirements_in(params))
+    return f" ({', '.join(packages)})" if packages else ""
 
 
 @dataclass(frozen=True)
@@ -76,8 +100,8 @@ class IndexSettings:
 
 def point_name(index: str, params: Settings) -> str:
     """Such as `index GRAPH16 effort=40 pca=64`: text settings first and bare, the wrappers last. Only for display."""
-    params = hide_params(params)
-    texts = [value for value in params.values() if isinstance(value, str)]
-    others = [name for name, value in params.items() if not isinstance(value, str)]
+    shown = hide_params(without_requirements(params))
+    texts = [value for value in shown.values() if isinstance(value, str)]
+    others = [name for name, value in shown.items() if not isinstance(value, str)]
     others.sort(key=lambda name: name in WRAPPER_KEYS)
-    return " ".join([index, *texts, *(f"{name}={params[name]}" for name in others)])
+    return " ".join([index, *texts, *(f"{name}={shown[name]}" for name in others)]) + requirements_text(params)

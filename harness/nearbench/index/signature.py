@@ -13,9 +13,9 @@ from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import DENSE_METRICS, METRICS
 from nearbench.base.secrets import hide_params
 from nearbench.index.protocol import Closing, Proposing, Served, Settings
-from nearbench.index.settings import WRAPPER_KEYS, BuildSettings
+from nearbench.index.settings import REQUIRES, WRAPPER_KEYS, BuildSettings, requirements_in
 
-RESERVED = ("name", "datasets", *WRAPPER_KEYS)
+RESERVED = ("name", "datasets", *WRAPPER_KEYS, REQUIRES)
 _SIZE_OR_OFF = Annotated[int, Ge(0)] | None
 
 
@@ -26,9 +26,15 @@ class Traits:
     metrics: tuple[str, ...] = ()
     exact: bool = False
     variables: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
     closes: bool = False
     served: bool = False
     proposes: bool = False
+
+    @property
+    def runs_only_when_named(self) -> bool:
+        """Nobody's vectors go to a database, and nothing is downloaded, unless they ask for that."""
+        return self.served or bool(self.requires)
 
     def check_metric(self, name: str, metric: str, settings: BuildSettings) -> None:
         searched = settings.searched_metric(metric)
@@ -48,6 +54,7 @@ class Signature:
         """`params` with plain Python values, or an error that says what is allowed: by default, any parameter."""
         kinds = {name: _kind(parameter) for name, parameter in (self.build | self.search).items()}
         kinds |= dict.fromkeys(WRAPPER_KEYS, _SIZE_OR_OFF)
+        kinds[REQUIRES] = Any  # `requirements_in` checks it
         allowed = list(kinds if search_names is None else search_names)
         for name in params:
             if name not in allowed:
@@ -72,6 +79,7 @@ def signature_of(adapter: type, name: str) -> Signature:
         metrics=metrics,
         exact=getattr(adapter, "exact", False) is True,
         variables=tuple(getattr(adapter, "variables", ())),
+        requires=requirements_in({REQUIRES: getattr(adapter, REQUIRES, ())}),
         closes=issubclass(adapter, Closing),
         served=issubclass(adapter, Served),
         proposes=issubclass(adapter, Proposing),

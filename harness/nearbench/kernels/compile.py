@@ -27,7 +27,8 @@ _kernels: list[Any] = []
 def _cache_for(folder: Path) -> Path:
     """numba notices edits only in a kernel's own file, so the cache is named after all that a kernel may use."""
     sources = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py"), Path(metrics.__file__)}
-    return cache_folder("kernels") / digest(*(path.read_bytes() for path in sorted(sources)))
+    # Environments with different versions of numba would replace each other's files.
+    return cache_folder("kernels") / digest(numba.__version__, *(path.read_bytes() for path in sorted(sources)))
 
 
 class _MendingCache(FunctionCache):

@@ -1,12 +1,17 @@
 """Neighbours with their true distances, from any index."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nearbench.base.arrays import Array, check_k
-from nearbench.index.facade import CheckedIndex, create
+from nearbench.index.facade import CheckedIndex
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import baseline_name
 from nearbench.kernels.exact import ExactScan, Rescorer
+from nearbench.running.placing import create
+
+if TYPE_CHECKING:
+    from nearbench.running.hosted import HostedIndex
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Searching:
 class Neighbors:
     def __init__(self, vectors: Array, metric: str, searching: Searching) -> None:
         self._rows = len(vectors)
-        self._index: CheckedIndex | None = None
+        self._index: CheckedIndex | HostedIndex | None = None
         if searching.index == baseline_name() and not searching.params:
             # Its engine works on the values as given, and has the distances already.
             self._scan = ExactScan(vectors, metric, searching.threads)

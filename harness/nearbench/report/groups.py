@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from nearbench.index.settings import requirements_text
 from nearbench.results.goal import Goal
 from nearbench.results.ranking import comparable
 from nearbench.results.result import Measured, Result
@@ -80,6 +81,7 @@ def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
                 series += f" {_kind(result)}"
             if point.wrappers.pca:
                 series += " + PCA"
+            series += requirements_text(point.settings)
             from_run = f" [{run.name}]" if point.index in in_several_runs else ""
             labels[result] = Label(point.name + from_run, series + from_run)
     return labels

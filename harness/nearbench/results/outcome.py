@@ -22,6 +22,7 @@ class Software:
     variables: list[str] = field(default_factory=list)  # the environment variables that the adapter names
     settings: str = ""  # a hash of their values, and of those that affect any index
     blas: str = ""
+    environment: str = ""  # the folder of the worker's own, if it had one
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """`nearbench check`: the conformance kit, run where a crash or a hang fails one promise alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,8 @@ from nearbench.base.secrets import secrets_in
 from nearbench.index.conformance import CHECKS
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
-from nearbench.running.catalog import describe
+from nearbench.index.settings import IndexSettings
+from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
 
 _CHECKING = Patience(120, "it took over 120 s")
@@ -26,9 +27,9 @@ class Checked:
     failure: str | None
 
 
-def run_checks(index: str, params: Settings) -> Iterator[Checked]:
-    name = anchored(index, Path())
-    description = describe({name: [params]})[name]
+def run_checks(index: str, params: Settings, promises: Sequence[str] = CHECKS) -> Iterator[Checked]:
+    edition = Edition.of(anchored(index, Path()), params)
+    description = describe_one(edition, [params])
     if description.mistake:
         raise InputError(description.mistake.message)
     if trouble := description.trouble:
@@ -36,13 +37,15 @@ def run_checks(index: str, params: Settings) -> Iterator[Checked]:
             raise InputError(trouble.error)
         yield Checked("import", trouble.error)
         return
+    environment = edition.environment(description, IndexSettings.split(params, description.search).build)
     with ExitStack() as workers:
         worker = None
-        for promise in CHECKS:
-            if not worker or not worker.alive:
-                worker = workers.enter_context(Worker(available_cores(), secrets=secrets_in(params)))
+        for promise in promises:
             try:
-                worker.call("check", (name, promise, params), NoneType, _CHECKING)
+                if not worker or not worker.alive:
+                    worker = Worker(available_cores(), secrets=secrets_in(params), environment=environment)
+                    workers.enter_context(worker)
+                worker.call("check", (edition.name, promise, params), NoneType, _CHECKING)
             except WorkerError as error:
                 yield Checked(promise, str(error).removeprefix(f"AssertionError: {promise}: "))
                 if promise in _FOUNDATIONS:

@@ -16,6 +16,7 @@ from nearbench.data.load import is_file, is_label_file, is_named, load, name_of,
 from nearbench.data.scaling import Scaling
 from nearbench.index.protocol import Count, Settings
 from nearbench.index.registry import anchored
+from nearbench.index.settings import REQUIRES
 from nearbench.results.store import STORE
 
 
@@ -100,6 +101,14 @@ class _Matrix(Strict):
 class IndexSpec(_Matrix):
     name: str
     datasets: Axis[str] | None = None
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """One value of `requires` is itself a list, so only a list of lists is an axis."""
+        axes = super().axes
+        if REQUIRES in axes and not any(isinstance(value, list) for value in axes[REQUIRES]):
+            axes[REQUIRES] = [axes[REQUIRES]]
+        return axes
 
     def runs_on(self, dataset: str) -> bool:
         return self.datasets is None or dataset in self.datasets

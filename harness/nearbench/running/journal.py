@@ -79,7 +79,7 @@ class Journal:
 
     def refuse(self, point: Point) -> None:
         assert point.refusal
-        printed = self._plan.description_of(point.id.index).log
+        printed = self._plan.description_of(point.id.index, point.params).log
         log = self._store.save_log(point.key, printed) if printed else None
         self._enter(point, Outcome(point.refusal.status, point.refusal.error, this_machine(), log=log), None)
 

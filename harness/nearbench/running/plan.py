@@ -17,9 +17,9 @@ from nearbench.data.problem import Problem, Source
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import baseline_name, installed
-from nearbench.index.settings import IndexSettings
+from nearbench.index.settings import REQUIRES, IndexSettings
 from nearbench.results.point import PointId, as_json
-from nearbench.running.catalog import describe
+from nearbench.running.catalog import Edition, describe
 from nearbench.running.experiment import Experiment, IndexSpec, WorkloadSpec
 from nearbench.running.inputs import Inputs
 from nearbench.worker.describe import Description, Shape
@@ -62,7 +62,7 @@ class Plan:
     threads: list[int]
     workloads: list[Workload]
     inputs: list[Inputs]  # for each problem
-    descriptions: dict[str, Description]
+    descriptions: dict[Edition, Description]
     points: list[Point]
     # For each set of parameters as it is shown, the different secrets that have been seen behind it.
     _secrets: dict[str, list[list[str]]] = field(default_factory=dict)
@@ -71,8 +71,11 @@ class Plan:
     def problems(self) -> list[Problem]:
         return [inputs.problem for inputs in self.inputs]
 
-    def description_of(self, index: str) -> Description:
-        return self.descriptions[self.experiment.locate(index)]
+    def edition_of(self, index: str, params: Settings) -> Edition:
+        return Edition.of(self.experiment.locate(index), params)
+
+    def description_of(self, index: str, params: Settings) -> Description:
+        return self.descriptions[self.edition_of(index, params)]
 
     def _shown(self, params: Settings) -> str:
         """Points that differ only in a secret are numbered, so that they stay apart."""
@@ -88,10 +91,12 @@ class Plan:
     ) -> Point:
         experiment = self.experiment
         problem = inputs.problem
-        description = self.description_of(index)
+        edition = self.edition_of(index, params)
+        description = self.descriptions[edition]
         settings = IndexSettings.split(params, description.search)
         limits = Limits(experiment.timeout, experiment.max_memory)
-        job = Job(experiment.locate(index), settings.build, problem.metric, threads, inputs.places, limits)
+        environment = edition.environment(description, settings.build)
+        job = Job(edition.name, settings.build, problem.metric, threads, inputs.places, limits, environment)
         point_id = PointId(
             dataset=problem.name,
             scaling=problem.scaling,
@@ -103,7 +108,8 @@ class Plan:
             workload=workload.kind,
             workload_params=as_json(workload.params),
         )
-        build_key = digest(problem.key, job.index, description.source, for_hashing(asdict(settings.build)), threads)
+        building = for_hashing(asdict(edition) | asdict(settings.build))
+        build_key = digest(problem.key, description.source, building, threads)
         return Point(
             id=point_id,
             params=params,
@@ -128,9 +134,10 @@ def make_plan(experiment: Experiment) -> Plan:
     threads = experiment.threads or [available_cores()]
     names = _indexes_to_propose(experiment)
     shapes = [Shape(problem.rows, problem.columns, problem.metric, max(ks)) for problem in problems]
-    descriptions |= describe({experiment.locate(name): [] for name in names}, shapes)
-    for name in names:
-        tables = tables + _proposed_tables(experiment, name, descriptions[experiment.locate(name)], problems)
+    editions = {name: Edition(experiment.locate(name)) for name in names}
+    descriptions |= describe({edition: [] for edition in editions.values()}, shapes)
+    for name, edition in editions.items():
+        tables = tables + _proposed_tables(experiment, name, descriptions[edition], problems)
     resolved = experiment.model_copy(update={"k": ks, "threads": threads, "index": tables})
     _check_size(resolved)
     inputs = [Inputs(problem, workloads) for problem in problems]
@@ -220,11 +227,11 @@ def _problems(experiment: Experiment, every_query: bool = False) -> list[Problem
     return list(problems.values())
 
 
-def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[str, Description]:
+def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[Edition, Description]:
     """Each value of each axis is checked alone, so the work does not grow with the matrix."""
     titles = [spec.title for spec in experiment.dataset]
-    values: dict[str, list[Settings]] = {}
-    places: dict[str, list[str]] = {}
+    values: dict[Edition, list[Settings]] = {}
+    places: dict[Edition, list[str]] = {}
     for table in tables:
         place = f"{experiment.where}[[index]] {experiment.index.index(table) + 1}: "
         if strangers := set(table.datasets or ()) - set(titles):
@@ -234,13 +241,17 @@ def _describe_tables(experiment: Experiment, tables: list[IndexSpec]) -> dict[st
             raise InputError(f"{place}{hidden[0]} has {HIDDEN} where nearbench left out a secret; put it back")
         singles: list[Settings] = [{}]
         singles += [{name: value} for name, axis in table.axes.items() for value in axis]
-        located = experiment.locate(table.name)
-        values.setdefault(located, []).extend(singles)
-        places.setdefault(located, []).extend(place for _ in singles)
+        for requires in table.axes.get(REQUIRES, [[]]):
+            try:
+                edition = Edition.of(experiment.locate(table.name), {REQUIRES: requires})
+            except InputError as error:
+                raise InputError(f"{place}{error}") from None
+            values.setdefault(edition, []).extend(singles)
+            places.setdefault(edition, []).extend(place for _ in singles)
     descriptions = describe(values)
-    for located, description in descriptions.items():
+    for edition, description in descriptions.items():
         if mistake := description.mistake:
-            raise InputError(f"{places[located][mistake.position]}{mistake.message}")
+            raise InputError(f"{places[edition][mistake.position]}{mistake.message}")
     return descriptions
 
 
@@ -265,8 +276,7 @@ def _proposed_tables(
     if not is_asked:
         if description.trouble and description.trouble.status != "unsupported":
             progress.say(f"leaving out {name}: {description.trouble.error}")
-        # Nobody's vectors go to a server unless they ask for that.
-        if description.trouble or description.traits.served:
+        if description.trouble or description.traits.runs_only_when_named:
             return []
     tables = []
     for number, problem in enumerate(problems):

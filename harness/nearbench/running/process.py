@@ -13,13 +13,16 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
+from nearbench.base.errors import Failure
 from nearbench.base.limits import free_memory
 from nearbench.base.progress import COMPILING, progress
 from nearbench.base.record import decode
 from nearbench.base.secrets import hide_text
 from nearbench.base.text import size
 from nearbench.running.cores import cores_for
-from nearbench.worker.job import Status, Trouble
+from nearbench.running.environments import python_of
+from nearbench.worker.inventory import OWN_ENVIRONMENT
+from nearbench.worker.job import Environment, Status, Trouble
 
 _Reply = TypeVar("_Reply")
 _THREAD_VARIABLES = (
@@ -62,11 +65,15 @@ def read_reply(kind: type[_Reply], content: bytes, secrets: Iterable[str]) -> _R
     return result  # type: ignore[return-value]
 
 
-def _environment(threads: int) -> dict[str, str]:
-    environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-    environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
-    environment["PYTHONPATH"] = os.pathsep.join(str(path or ".") for path in sys.path)
-    return environment
+def _variables(threads: int, environment: Environment | None) -> dict[str, str]:
+    variables = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    variables.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
+    if environment:
+        variables.pop("PYTHONPATH", None)
+        variables[OWN_ENVIRONMENT] = "1"
+    else:
+        variables["PYTHONPATH"] = os.pathsep.join(str(path or ".") for path in sys.path)
+    return variables
 
 
 class _Log:
@@ -99,7 +106,12 @@ class Worker:
         descriptors: tuple[int, ...] = (),
         on_wait: Callable[[], None] | None = None,
         secrets: Iterable[str] = (),
+        environment: Environment | None = None,
     ) -> None:
+        try:
+            python = python_of(environment)
+        except Failure as error:
+            raise WorkerError("failed", str(error)) from None
         self.alive = True
         self.secrets = set(secrets)  # those that it has been given, and might quote
         self.has_to_close = True  # until its adapter is known to have no `close`
@@ -113,11 +125,11 @@ class Worker:
         cores = cores_for(threads) if threads else []
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-uPm", "nearbench.worker", str(theirs.fileno()), *map(str, cores)],
+                [python, "-uPm", "nearbench.worker", str(theirs.fileno()), *map(str, cores)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=_environment(threads or 1),
+                env=_variables(threads or 1, environment),
                 pass_fds=(theirs.fileno(), *descriptors),
                 process_group=self._guard.pid,
             )

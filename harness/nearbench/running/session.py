@@ -101,16 +101,8 @@ class Session:
         return Patience(seconds, f"the timeout of {timeout:g} s ran out during the {doing}")
 
     def _start(self, first_step: Step) -> Worker:
-        job = self.job
-        descriptor = self._inputs.fileno()
-        secrets = secrets_in([job.settings.params, first_step.settings.params])
-        worker = self._worker = Worker(job.threads, job.limits.max_memory, (descriptor,), self._on_wait, secrets)
-        seconds = min(_START_UP_S, self.deadline - time.monotonic())
         with _blaming_the_build():
-            worker.has_to_close = False
-            importing = Patience(seconds, f"importing the index took over {_START_UP_S} s")
-            worker.has_to_close = worker.call("load", (job, descriptor), Traits, importing).closes
-            self._take_inventory()  # now, in case the build kills the worker
+            worker = self._load(first_step)
             worker.call("warm_up_build", (), NoneType, self._patience("warm-up"))
         # A crash here is the fault of this step's settings, so the other steps still get their turn.
         worker.call("warm_up_step", (first_step,), NoneType, self._patience("warm-up"))
@@ -118,6 +110,20 @@ class Session:
         with _blaming_the_build():
             self.build = worker.call("build", (), Build, self._patience("build"))
             worker.check_memory(self.build.resident_bytes)
+        return worker
+
+    def _load(self, first_step: Step) -> Worker:
+        """A new worker that has imported the index."""
+        job = self.job
+        descriptor = self._inputs.fileno()
+        secrets = secrets_in([job.settings.params, first_step.settings.params])
+        worker = Worker(job.threads, job.limits.max_memory, (descriptor,), self._on_wait, secrets, job.environment)
+        self._worker = worker
+        worker.has_to_close = False
+        seconds = min(_START_UP_S, self.deadline - time.monotonic())
+        importing = Patience(seconds, f"importing the index took over {_START_UP_S} s")
+        worker.has_to_close = worker.call("load", (job, descriptor), Traits, importing).closes
+        self._take_inventory()  # now, in case the build kills the worker
         return worker
 
     def _take_inventory(self) -> None:

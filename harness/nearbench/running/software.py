@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -10,26 +11,32 @@ from pathlib import Path
 from nearbench.base.hashing import digest
 from nearbench.base.secrets import for_hashing
 from nearbench.results.outcome import Software
+from nearbench.running.environments import package_folders
 from nearbench.worker.inventory import Inventory
 
 # Variables that change which code any index runs. An adapter names its own in `variables`.
 _COMMON_VARIABLES = re.compile(r"OPENBLAS_CORETYPE|MKL_ENABLE_INSTRUCTIONS|NUMBA_CPU_\w+|OMP_WAIT_POLICY")
-_distributions = cache(metadata.packages_distributions)
 
 
-def _version(name: str) -> str | None:
-    try:
-        return platform.python_version() if name == "python" else metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
+def _path(environment: str) -> list[str]:
+    return package_folders(environment) if environment else sys.path
 
 
-def _installation(name: str) -> str | None:
+def _distribution(name: str, environment: str) -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(name=name, path=_path(environment))), None)
+
+
+def _version(name: str, environment: str) -> str | None:
+    if name == "python":
+        return platform.python_version()
+    distribution = _distribution(name, environment)
+    return distribution.version if distribution else None
+
+
+def _installation(name: str, environment: str) -> str | None:
     """A hash of the package's file list: a rebuild at the same version shows here."""
-    try:
-        return digest(metadata.distribution(name).read_text("RECORD"))
-    except metadata.PackageNotFoundError:
-        return None
+    distribution = _distribution(name, environment)
+    return digest(distribution.read_text("RECORD")) if distribution else None
 
 
 def _file_digest(file: str) -> str | None:
@@ -41,17 +48,24 @@ def _settings(variables: list[str]) -> str:
     return digest(for_hashing({name: os.environ[name] for name in names}))
 
 
+# It reads the file list of every package, so it is done once here for all the workers that share our own.
+_our_distributions = cache(metadata.packages_distributions)
+
+
 def fingerprint(inventory: Inventory) -> Software:
-    names = {"python", "nearbench"}
-    for package in inventory.packages:
-        names.update(_distributions().get(package, ()))
+    environment = inventory.environment
+    names = {"python", "nearbench", *inventory.distributions}
+    if not environment:
+        for package in inventory.packages:
+            names.update(_our_distributions().get(package, ()))
     return Software(
-        versions={name: _version(name) for name in sorted(names)},
-        installations={name: _installation(name) for name in sorted(names)},
+        versions={name: _version(name, environment) for name in sorted(names)},
+        installations={name: _installation(name, environment) for name in sorted(names)},
         files={file: _file_digest(file) for file in inventory.files},
         variables=inventory.variables,
         settings=_settings(inventory.variables),
         blas=inventory.blas,
+        environment=environment,
     )
 
 
@@ -63,8 +77,8 @@ def still_current(fingerprints: list[Software]) -> list[bool]:
 
     def is_current(then: Software) -> bool:
         return (
-            all(version(name) == value for name, value in then.versions.items())
-            and all(installation(name) == value for name, value in then.installations.items())
+            all(version(name, then.environment) == value for name, value in then.versions.items())
+            and all(installation(name, then.environment) == value for name, value in then.installations.items())
             and all(file_digest(file) == value for file, value in then.files.items())
             and _settings(then.variables) == then.settings
         )

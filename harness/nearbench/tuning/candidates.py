@@ -11,8 +11,8 @@ from nearbench.base.metrics import METRICS
 from nearbench.data.problem import Problem
 from nearbench.index.pca import metric_after_pca
 from nearbench.index.protocol import Settings
-from nearbench.index.settings import RERANK, IndexSettings, Wrappers, point_name
-from nearbench.running.catalog import describe
+from nearbench.index.settings import RERANK, IndexSettings, Wrappers, only_requirements, point_name
+from nearbench.running.catalog import describe_one
 from nearbench.running.experiment import IndexSpec
 from nearbench.running.plan import Plan
 from nearbench.worker.describe import Description, Shape
@@ -23,7 +23,7 @@ class Candidate:
     """One build. `knob` is the search parameter to bisect; `searched` holds the others."""
 
     index: str
-    built: Settings  # the adapter's own build parameters
+    built: Settings  # the adapter's own build parameters, and `requires`
     searched: Settings
     knob: str | None
     values: tuple[Any, ...]  # the knob's proposed values, in order of rising recall
@@ -86,16 +86,18 @@ class Candidate:
         return replace(self, values=tuple(sorted(values)) if self.filled and other.filled else values)
 
 
-def _of_table(table: IndexSpec, description: Description, k: int) -> Iterator[Candidate]:
+def _of_table(table: IndexSpec, plan: Plan, k: int) -> Iterator[Candidate]:
     axes = table.axes
-    knobs = [name for name in axes if name in (*description.search, RERANK) and len(axes[name]) > 1]
+    searched = {name for params in table.combinations() for name in plan.description_of(table.name, params).search}
+    knobs = [name for name in axes if name in (*searched, RERANK) and len(axes[name]) > 1]
     knob = max(knobs, key=lambda name: (name != RERANK, len(axes[name])), default=None)
     listed = axes.pop(knob) if knob else []
     values = sorted({k, *(value for value in listed if value > k)}) if knob == RERANK else listed
     for combination in product(*axes.values()):
-        settings = IndexSettings.split(dict(zip(axes, combination, strict=True)), description.search)
-        build = settings.build
-        candidate = Candidate(table.name, build.params, settings.search.as_params(), knob, tuple(values), build.pca)
+        params = dict(zip(axes, combination, strict=True))
+        settings = IndexSettings.split(params, searched)
+        built = settings.build.params | only_requirements(params)
+        candidate = Candidate(table.name, built, settings.search.as_params(), knob, tuple(values), settings.build.pca)
         yield candidate
         if knob == RERANK and 0 in listed:
             yield candidate.without_rerank()
@@ -104,7 +106,7 @@ def _of_table(table: IndexSpec, description: Description, k: int) -> Iterator[Ca
 def proposed(plan: Plan, k: int) -> list[Candidate]:
     found: dict[str, Candidate] = {}
     for table in plan.experiment.index:
-        for candidate in _of_table(table, plan.description_of(table.name), k):
+        for candidate in _of_table(table, plan, k):
             earlier = found.get(candidate.key)
             found[candidate.key] = earlier.joined(candidate) if earlier else candidate
     return list(found.values())
@@ -126,17 +128,15 @@ def reduced(candidate: Candidate, wrappers: Wrappers, k: int) -> Candidate:
 
 def refitted(plan: Plan, misfit: Candidate, k: int) -> Iterator[Candidate]:
     """What an index proposes for reduced rows, when its proposal for the full ones does not fit them."""
-    description = plan.description_of(misfit.index)
-    if not misfit.pca or not description.proposals:
+    if not misfit.pca or not plan.description_of(misfit.index, misfit.built).proposals:
         return
     problem = plan.problems[0]
-    name = plan.experiment.locate(misfit.index)
     shape = Shape(problem.rows, misfit.pca, metric_after_pca(problem.metric), k)
     wrappers = Wrappers(misfit.pca, Wrappers.among(misfit.searched).rerank)
-    for proposals in describe({name: []}, [shape])[name].proposals:
+    for proposals in describe_one(plan.edition_of(misfit.index, misfit.built), [], [shape]).proposals:
         for settings in proposals:
             table = IndexSpec.model_validate({"name": misfit.index} | settings | wrappers.as_params())
-            for candidate in _of_table(table, description, k):
+            for candidate in _of_table(table, plan, k):
                 if candidate.knob and candidate.knob == misfit.knob:
                     yield candidate
 

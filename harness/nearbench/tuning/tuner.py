@@ -289,7 +289,7 @@ class Tuner:
         candidates = self._and_lean(self._proposed)
         reducible = without_pca(candidates, self._problem)
         # Exact indexes always qualify, so they set the bar that the sample is judged by.
-        first = [c for c in candidates if self._plan.description_of(c.index).traits.exact] or candidates[:1]
+        first = [c for c in candidates if self._plan.description_of(c.index, c.built).traits.exact] or candidates[:1]
         first = [c for c in first if not (c.pca and self._goal.counts_memory)]
         others = [candidate for candidate in candidates if candidate not in first]
         # An index with nothing to turn is mostly one more exact search, and seldom wins.

@@ -11,14 +11,14 @@ import numpy as np
 
 from nearbench.base.arrays import Array, read_only, spaced_sample
 from nearbench.base.errors import Unsupported
-from nearbench.base.record import encode
-from nearbench.index.facade import CheckedIndex
+from nearbench.base.record import encode, unpack_arrays
+from nearbench.index.facade import CheckedIndex, create
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
 from nearbench.index.signature import Traits
 from nearbench.worker.describe import Description, Shape, describe_adapter
 from nearbench.worker.inventory import Inventory, take_inventory
-from nearbench.worker.job import VECTORS, Build, Job, Phase, Rig, Step, Trouble
+from nearbench.worker.job import QUERIES, VECTORS, Build, Job, Phase, Rig, Step, Trouble
 from nearbench.worker.memory import start_meter
 
 _WARM_UP_ROWS = 300
@@ -48,6 +48,14 @@ class Bench:
         from nearbench.index.conformance import check
 
         check(name, promise, **params)
+
+    def host(self, name: str, params: Settings, packed: bytes, metric: str, threads: int) -> None:
+        """Build an index for the parent's own use. Its arrays come packed, for NumPy's pickles differ by version."""
+        self._hosted = self._open.enter_context(create(name, **params))
+        self._hosted.build(unpack_arrays(packed)[VECTORS], metric, threads)
+
+    def search_hosted(self, packed: bytes, k: int, params: Settings) -> Array:
+        return self._hosted.search(unpack_arrays(packed)[QUERIES], k, **params)
 
     def load(self, job: Job, descriptor: int) -> Traits:
         self._job = job

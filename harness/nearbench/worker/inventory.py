@@ -1,8 +1,15 @@
 """The code that this process has loaded, on which its measurements depend."""
 
+import os
 import sys
 import sysconfig
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import metadata
+
+# It is set for a worker that has an environment of its own.
+OWN_ENVIRONMENT = "NEARBENCH_OWN_ENVIRONMENT"
+_distributions = cache(metadata.packages_distributions)
 
 
 @dataclass(frozen=True)
@@ -11,6 +18,9 @@ class Inventory:
     files: list[str] = field(default_factory=list)  # the adapter, and all code that is not installed
     variables: list[str] = field(default_factory=list)  # environment variables that the adapter names
     blas: str = ""
+    # For an environment of its own: the folder, and the names under which `packages` were installed there.
+    environment: str = ""
+    distributions: list[str] = field(default_factory=list)
 
 
 def take_inventory(adapter_module: str, variables: tuple[str, ...]) -> Inventory:
@@ -27,7 +37,11 @@ def take_inventory(adapter_module: str, variables: tuple[str, ...]) -> Inventory
             packages.add(name.partition(".")[0])
         if name == adapter_module or not (is_installed or is_standard):
             files.add(file)
-    return Inventory(sorted(packages), sorted(files), list(variables), _blas_kernels())
+    inventory = Inventory(sorted(packages), sorted(files), list(variables), _blas_kernels())
+    if OWN_ENVIRONMENT not in os.environ:
+        return inventory
+    names = {name for package in packages for name in _distributions().get(package, ())}
+    return replace(inventory, environment=sys.prefix, distributions=sorted(names))
 
 
 def _blas_kernels() -> str:

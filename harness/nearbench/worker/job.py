@@ -42,6 +42,15 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Environment:
+    """What to install for an index that does not run in the caller's Python."""
+
+    index: str
+    packages: list[str]
+    named: list[str]  # those of them that the user or the adapter asked for
+
+
+@dataclass(frozen=True)
 class Job:
     """One build."""
 
@@ -51,6 +60,7 @@ class Job:
     threads: int
     inputs: dict[str, ArrayRef]
     limits: Limits
+    environment: Environment | None = None
 
 
 @dataclass(frozen=True)

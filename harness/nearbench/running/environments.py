@@ -1,0 +1,158 @@
+"""Cached Python environments, made with uv, for indexes that name the packages that they need.
+
+An environment holds what a worker imports, the index's library, and those packages. nearbench and the
+adapter are linked into it, so it always runs today's code and needs none of nearbench's other dependencies.
+"""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from nearbench.base.cache import cache_folder
+from nearbench.base.errors import Failure, InputError
+from nearbench.base.hashing import digest
+from nearbench.base.progress import progress
+from nearbench.base.secrets import hide_text
+from nearbench.index.registry import adapter_file, installed, libraries_of
+from nearbench.worker.job import Environment
+
+# All that a worker imports. None of them limits NumPy's version.
+_WORKER_PACKAGES = ("numpy", "annotated-types", "lazy-loader", "platformdirs", "psutil", "pydantic>=2", "threadpoolctl")
+_KERNEL_PACKAGES = ("numba",)
+_LINKED = "linked"
+_READY = "ready"
+_LONGEST_CAUSE = 700
+
+
+def _parsed(requirement: str) -> Requirement:
+    try:
+        return Requirement(requirement)
+    except InvalidRequirement:
+        raise InputError(
+            f'requires takes packages as pip names them, such as "faiss-cpu==1.13.0", not {hide_text(requirement)!r}'
+        ) from None
+
+
+def check_requirements(requirements: Iterable[str]) -> None:
+    for requirement in requirements:
+        _parsed(requirement)
+
+
+def is_met_here(requirement: str) -> bool:
+    wanted = _parsed(requirement)
+    if wanted.marker and not wanted.marker.evaluate():
+        return True
+    try:
+        version = metadata.version(wanted.name)
+    except metadata.PackageNotFoundError:
+        return False
+    return not wanted.url and wanted.specifier.contains(version, prereleases=True)
+
+
+def environment_for(index: str, requires: Iterable[str], declared: Iterable[str] = ()) -> Environment | None:
+    """None for the caller's own. A package in `requires` replaces the one of that name that the adapter wants."""
+    named = [*declared, *requires]
+    if not named:
+        return None
+    wanted = [*_WORKER_PACKAGES, *libraries_of(index), *declared]
+    overridden = {canonicalize_name(_parsed(requirement).name) for requirement in requires}
+    kept = [package for package in wanted if canonicalize_name(_parsed(package).name) not in overridden]
+    return Environment(index, sorted({*kept, *requires}), named)
+
+
+def with_kernels(environment: Environment | None) -> Environment | None:
+    """Re-ranking runs compiled code in the worker."""
+    return environment and replace(environment, packages=sorted({*environment.packages, *_KERNEL_PACKAGES}))
+
+
+def _own_code(index: str) -> dict[str, str]:
+    """By the name of its link, the place of nearbench and of the package that holds the adapter."""
+    modules = ["nearbench"]
+    if index in installed():
+        modules.append(installed()[index].module)
+    elif not adapter_file(index):
+        modules.append(index.rpartition(":")[0])
+    places = []
+    for module in modules:
+        spec = importlib.util.find_spec(module.partition(".")[0] or "nearbench")
+        if spec and spec.submodule_search_locations:
+            places.append(next(iter(spec.submodule_search_locations)))
+        elif spec and spec.has_location and spec.origin:
+            places.append(spec.origin)
+    return {Path(place).name: str(Path(place).resolve()) for place in places}
+
+
+def _own_metadata(index: str) -> dict[str, str]:
+    """By their paths, the files from which a worker learns our version and the indexes' names."""
+    distributions = [metadata.distribution("nearbench")]
+    if index in installed() and (plug_in := installed()[index].dist):
+        distributions.append(plug_in)
+    return {
+        f"{distribution.name.replace('-', '_')}-{distribution.version}.dist-info/{name}": distribution.read_text(name)
+        or ""
+        for distribution in distributions
+        for name in ("METADATA", "entry_points.txt")
+    }
+
+
+def package_folders(folder: str) -> list[str]:
+    """Where the packages of the environment in `folder` lie."""
+    return [sysconfig.get_path("purelib", "venv", {"base": folder}), str(Path(folder) / _LINKED)]
+
+
+def python_of(environment: Environment | None) -> str:
+    """Its interpreter. The first call installs it, and raises Failure with the cause if that goes wrong."""
+    if not environment:
+        return sys.executable
+    code = _own_code(environment.index)
+    texts = _own_metadata(environment.index)
+    folder = cache_folder("environments") / digest(environment.packages, sys.base_prefix, sys.version, code, texts)
+    python = folder / "bin" / "python"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / _READY).exists():
+            shutil.rmtree(folder, ignore_errors=True)  # what a killed install left
+            named = hide_text(" ".join(environment.named))
+            progress.say(f"installing {named} in an environment of its own; this happens once")
+            try:
+                _uv("venv", "--python", sys.executable, str(folder))
+                _uv("pip", "install", "--python", str(python), "--", *environment.packages)
+            except Failure as cause:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise Failure(f"could not install {named}: {cause}") from None
+            _link(folder, code, texts)
+            (folder / _READY).touch()
+    return str(python)
+
+
+def _uv(*arguments: str) -> None:
+    from uv import find_uv_bin
+
+    command = [find_uv_bin(), "--quiet", "--color", "never", "--no-python-downloads", *arguments]
+    # Not in the current folder, where uv would follow the settings of the user's project.
+    done = subprocess.run(
+        command, cwd=cache_folder("environments"), stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
+    if done.returncode:
+        raise Failure(" ".join(hide_text(done.stderr).split())[:_LONGEST_CAUSE])
+
+
+def _link(folder: Path, code: dict[str, str], texts: dict[str, str]) -> None:
+    """The links come last on the path, so a package in `requires` takes the place of a linked one."""
+    site, linked = map(Path, package_folders(str(folder)))
+    linked.mkdir()
+    for name, place in code.items():
+        (linked / name).symlink_to(place)
+    for name, text in texts.items():
+        (linked / name).parent.mkdir(exist_ok=True)
+        (linked / name).write_text(text, encoding="utf-8")
+    (site / "nearbench.pth").write_text(f"{linked}\n")

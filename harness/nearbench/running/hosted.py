@@ -1,0 +1,89 @@
+"""An index that lives in a worker, for a caller whose own Python lacks the packages that it requires."""
+
+import math
+import weakref
+from types import NoneType
+from typing import Any, Self, TypeVar
+
+from nearbench.base.arrays import Array, as_matrix
+from nearbench.base.errors import Failure, InputError, Unsupported
+from nearbench.base.record import pack_arrays
+from nearbench.base.secrets import secrets_in
+from nearbench.base.threads import thread_count
+from nearbench.index.protocol import Settings
+from nearbench.index.settings import IndexSettings
+from nearbench.running.catalog import Edition, describe_one
+from nearbench.running.process import Patience, Worker, WorkerError
+from nearbench.worker.job import QUERIES, VECTORS, Trouble
+
+_Reply = TypeVar("_Reply")
+_ENDLESS = Patience(math.inf, "")
+_MISTAKE = f"{InputError.__name__}: "
+
+
+def _as_error(trouble: Trouble) -> Exception:
+    if trouble.status == "unsupported":
+        return Unsupported(trouble.error)
+    if trouble.error.startswith(_MISTAKE):
+        return InputError(trouble.error.removeprefix(_MISTAKE))
+    return Failure(trouble.error)
+
+
+class HostedIndex:
+    """It has the methods of any other index from `create`. Each call crosses to the worker and back."""
+
+    def __init__(self, edition: Edition, params: Settings) -> None:
+        description = describe_one(edition, [params])
+        if description.mistake:
+            raise InputError(description.mistake.message)
+        if description.trouble:
+            raise _as_error(description.trouble)
+        self._name = edition.name
+        self._params = params
+        self._environment = edition.environment(description, IndexSettings.split(params, description.search).build)
+        self._worker: Worker | None = None
+
+    def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
+        threads = thread_count(threads)
+        matrix = as_matrix(vectors, "vectors")
+        self._columns = matrix.shape[1]
+        self.close()
+        try:
+            self._worker = Worker(threads, secrets=secrets_in(self._params), environment=self._environment)
+        except WorkerError as error:
+            raise _as_error(error.trouble) from None
+        weakref.finalize(self, self._worker.stop)
+        try:
+            self._call("host", (self._name, self._params, pack_arrays({VECTORS: matrix}), metric, threads), NoneType)
+        except BaseException:
+            self.close()
+            raise
+
+    def search(self, queries: Any, k: int = 10, **params: Any) -> Array:
+        if not self._worker:
+            raise InputError("the index is not built; call build(vectors, metric, threads) first")
+        packed = pack_arrays({QUERIES: as_matrix(queries, "queries", self._columns)})
+        return self._call("search_hosted", (packed, k, params), Any)  # type: ignore[arg-type]
+
+    def _call(self, request: str, arguments: tuple[Any, ...], reply: type[_Reply]) -> _Reply:
+        assert self._worker
+        try:
+            return self._worker.call(request, arguments, reply, _ENDLESS)
+        except WorkerError as error:
+            if not self._worker.alive:
+                self.close()
+            raise _as_error(error.trouble) from None
+        except KeyboardInterrupt:
+            self.close()  # or the next call would get the reply to this one
+            raise
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.stop()
+        self._worker = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

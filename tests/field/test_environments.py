@@ -1,0 +1,121 @@
+"""`requires`, with real installs. These tests download packages."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nearbench
+from conftest import cli, fake, words
+from nearbench.base.cache import cache_folder
+from oracle import assert_nearest, awkward
+
+pytestmark = pytest.mark.processes
+OLD_FAISS = "faiss-cpu==1.13.0"
+# It finds as many neighbours as its library's version says.
+ADAPTER = """
+import importlib.util
+import numpy as np
+
+class Toy:
+    metrics = ("euclidean",)
+    requires = {requires!r}
+
+    def build(self, vectors, metric, threads):
+        import toy
+        assert not any(map(importlib.util.find_spec, ["pandas", "scipy", "numba", "faiss"]))
+        self.vectors, self.found = vectors, toy.FOUND
+
+    def search(self, queries, k):
+        ids = np.square(queries[:, None] - self.vectors).sum(axis=2).argsort(axis=1)[:, :k]
+        return np.where(np.arange(k) < self.found, ids, -1)
+"""
+
+
+def toy(version):
+    """The requirement of a wheel made here."""
+    path = Path(f"toy-{version}-py3-none-any.whl").resolve()
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("toy.py", f"FOUND = {version}")
+        wheel.writestr(f"toy-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: toy\nVersion: {version}\n")
+        wheel.writestr(f"toy-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"toy-{version}.dist-info/RECORD", "toy.py,,\n")
+    return f"toy @ {path.as_uri()}"
+
+
+def toy_index(declared=(), **keys):
+    Path("mine.py").write_text(ADAPTER.format(requires=list(declared)))
+    return {"name": "mine.py:Toy", **keys}
+
+
+def test_two_versions_share_a_chart_and_are_installed_once(experiment, capfd):
+    matrix = experiment({"name": "faiss"}, {"name": "faiss", "requires": [OLD_FAISS], "rerank": [0, 20]})
+    results = nearbench.run(matrix)
+    assert results.status.eq("ok").all() and results.recall.eq(1).all()
+    assert json.loads(results.params[1]) == {"requires": [OLD_FAISS], "rerank": 0}
+    assert ["faiss-cpu 1.13.0;" in versions for versions in results.versions] == [False, True, True]
+    assert f'"series": "faiss ({OLD_FAISS})"' in Path("results/matrix/report.html").read_text(encoding="utf-8")
+    capfd.readouterr()
+    assert nearbench.run(matrix).qps.tolist() == results.qps.tolist()
+    nearbench.run(matrix, force=True)
+    assert "installing" not in capfd.readouterr().err
+
+
+def test_a_list_of_lists_is_an_axis_and_replaces_what_the_adapter_declares(experiment):
+    results = nearbench.run(experiment(toy_index([toy(3)], requires=[[], [toy(5)], [toy(10)]])))
+    assert results.recall.round(2).tolist() == [0.3, 0.5, 1]
+    assert [versions.rpartition("toy ")[2].partition(";")[0] for versions in results.versions] == ["3", "5", "10"]
+
+
+def test_the_worker_runs_on_an_old_numpy_with_little_else(experiment):
+    row = nearbench.run(experiment(toy_index(requires=[toy(10), "numpy==1.26.4"], pca=4))).iloc[0]
+    assert row.recall == 1 and "numpy 1.26.4" in row.versions
+
+
+def test_a_failed_install_is_a_row_with_its_cause(experiment):
+    impossible = "faiss-cpu==0.0.0.1"
+    matrix = experiment({"name": "faiss", "requires": [impossible]}, toy_index([impossible]), fake("Brute"))
+    results = nearbench.run(matrix)
+    assert results.status.tolist() == ["failed", "failed", "ok"]
+    for error in results.error[:2]:
+        assert error.startswith(f"could not install {impossible}") and "no version of faiss-cpu" in error
+
+
+def test_an_environment_that_is_gone_or_half_made_is_made_again(experiment):
+    matrix = experiment(toy_index(requires=[toy(10)]))
+    nearbench.run(matrix)
+    for ready in cache_folder("environments").glob("*/ready"):
+        ready.unlink()
+        shutil.rmtree(ready.parent / "lib")
+    assert nearbench.run(matrix).recall.tolist() == [1]
+
+
+def test_diff_pairs_two_versions_and_names_them(experiment):
+    for version in (10, 5):
+        nearbench.run(experiment(toy_index(requires=[toy(version)])), f"with{version}")
+    done = cli("diff", "with10", "with5")
+    assert done.returncode == 1 and "toy 10 -> 5" in words(done.stdout) and "0 points gone" in words(done.stdout)
+
+
+def test_create_and_check_work_where_this_python_lacks_the_packages():
+    name = toy_index([toy(9999)])["name"]
+    nearbench.check(name, "shape")
+    vectors, queries = awkward("gaussian", 100, 4, 7)
+    with nearbench.create(name) as index:
+        with pytest.raises(nearbench.Unsupported, match="does not take cosine"):
+            index.build(vectors, "cosine")
+        index.build(vectors)
+        with pytest.raises(nearbench.InputError, match="k = 101"):
+            index.search(queries, 101)
+        ids = index.search(queries, 5)
+    assert ids.dtype == np.int64
+    assert_nearest(vectors, queries, "euclidean", ids)
+
+
+def test_tune_keeps_the_winners_packages(experiment):
+    tuned = nearbench.tune(experiment(toy_index(requires=[[toy(2)], [toy(10)]]), source="digits"), 0.9)
+    assert tuned.params == {"requires": [toy(10)]}
+    assert nearbench.run("results/matrix/best.toml", "again").recall.tolist() == [1]
