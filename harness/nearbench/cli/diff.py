@@ -30,6 +30,8 @@ def diff(
     for point, changes in comparison.changes.items():
         _show_point(point, changes)
         show()
+    if versions := sorted({change for changes in comparison.versions.values() for change in changes}):
+        show(f"Versions that differ: {'; '.join(versions)}")
     show(", ".join(f"{comparison.count(verdict)} {words}" for verdict, words in _TOTALS.items()), bold=True)
     has_lost_points = comparison.count("gone") > 0 and not allow_gone
     if comparison.shortfall:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from dataclasses import dataclass, fields, replace
 
 import pandas as pd
@@ -9,7 +10,8 @@ import pandas as pd
 from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate, student_t
 from nearbench.base.progress import progress
-from nearbench.results.point import KEY_COLUMNS, PointId
+from nearbench.index.settings import without_requirements
+from nearbench.results.point import KEY_COLUMNS, PointId, as_json
 from nearbench.results.ranking import different, ratio
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import ScoredRun, score_run
@@ -124,9 +126,35 @@ def _by_point(run: ScoredRun) -> dict[PointId, Result]:
     return {replace(result.point, index=short[result.point.index]): result for result in run.results}
 
 
+def _unpinned(point: PointId) -> PointId:
+    return replace(point, params=as_json(without_requirements(point.settings)))
+
+
+def _with_new_pins(before: dict[PointId, Result], after: dict[PointId, Result]) -> dict[PointId, Result]:
+    """The old points, where one whose `requires` alone has changed goes by its new id, unless several could."""
+    gone = Counter(_unpinned(point) for point in before if point not in after)
+    added: dict[PointId, list[PointId]] = {}
+    for point in after.keys() - before.keys():
+        added.setdefault(_unpinned(point), []).append(point)
+    renamed = {}
+    for point, result in before.items():
+        heirs = added.get(_unpinned(point), [])
+        has_one_heir = point not in after and len(heirs) == gone[_unpinned(point)] == 1
+        renamed[heirs[0] if has_one_heir else point] = result
+    return renamed
+
+
+def _version_changes(old: Result, new: Result) -> list[str]:
+    """Of the packages that both workers imported."""
+    before = old.software.versions
+    after = new.software.versions
+    return [f"{name} {before[name]} -> {after[name]}" for name in before if after.get(name, before[name]) != before[name]]
+
+
 @dataclass(frozen=True)
 class Comparison:
     changes: dict[PointId, list[Change]]
+    versions: dict[PointId, list[str]]  # those that differ, for the points in both runs
     shortfall: str | None  # of a new run that is unfinished
 
     def count(self, verdict: str) -> int:
@@ -135,8 +163,8 @@ class Comparison:
 
 def compare_runs(old: str | os.PathLike[str], new: str | os.PathLike[str], floors: Floors) -> Comparison:
     new_run = score_run(new)
-    before = _by_point(score_run(old))
     after = _by_point(new_run)
+    before = _with_new_pins(_by_point(score_run(old)), after)
     # An index that has other parameters now is still the same index, and its points are gone.
     indexes = [{replace(point, params="") for point in points} for points in (before, after)]
     if indexes[0].isdisjoint(indexes[1]) and not new_run.shortfall():
@@ -147,7 +175,8 @@ def compare_runs(old: str | os.PathLike[str], new: str | os.PathLike[str], floor
     if any(before[point].machine.id != after[point].machine.id for point in shared):
         progress.say("the runs come from different machines, so times may differ for that reason alone")
     changes = {point: _changes(before.get(point), after.get(point), floors) for point in before | after}
-    return Comparison(changes, new_run.shortfall())
+    versions = {point: _version_changes(before[point], after[point]) for point in shared}
+    return Comparison(changes, versions, new_run.shortfall())
 
 
 def diff(
@@ -157,12 +186,13 @@ def diff(
 
     `change`, with its interval `low` to `high`, is new / old; for recall, new - old. `floor` is the
     least change in time or memory that counts, as a share. A new run that is unfinished adds a last row,
-    whose measure is `run` and whose verdict is regression.
+    whose measure is `run` and whose verdict is regression. `versions` names the packages that differ.
     """
     comparison = compare_runs(old, new, Floors(floor, recall_floor))
     rows = []
     for point, changes in comparison.changes.items():
-        rows += [vars(point) | {"name": point.name} | vars(change) for change in changes]
+        about = {"name": point.name, "versions": "; ".join(comparison.versions.get(point, []))}
+        rows += [vars(point) | about | vars(change) for change in changes]
     if comparison.shortfall:
         rows.append(vars(Change("run", verdict="regression", note=comparison.shortfall)))
-    return pd.DataFrame(rows, columns=[*KEY_COLUMNS, "name", *(field.name for field in fields(Change))])
+    return pd.DataFrame(rows, columns=[*KEY_COLUMNS, "name", *(field.name for field in fields(Change)), "versions"])
