@@ -7,6 +7,7 @@ from nearbench.report.groups import Group, Quality, quality_of
 from nearbench.results.goal import SPEEDS, Goal
 from nearbench.results.ranking import REPORT_GOALS, Verdict, ranked, verdict
 from nearbench.results.result import Measured, Result
+from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.worker.job import MEMORY_RESOLUTION
 
 # An approximate index must be this much faster than the exact scan to be worth its build and its misses.
@@ -87,9 +88,20 @@ def advice(group: Group) -> str:
         sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(group.scan, 'latency')}."]
     else:
         sentences = [_advice_for(group, objective) for objective in SPEEDS]
+    winners = [line.verdict.winner for line in standings(group) if line.verdict]
+    sentences += _blas_notes(winners)
     if not all(result.speed.covers_reruns for result in group.measured):
         sentences.append("Nothing was timed again in rounds, so a rerun may differ by more than the intervals show.")
     return " ".join(sentences)
+
+
+def _blas_notes(winners: list[Measured]) -> list[str]:
+    kernels = {winner.point.index: winner.software.blas_kernel for winner in winners}
+    return [
+        f"{index} was given {KERNEL_VARIABLE}={kernel}, for its BLAS picks a far slower kernel here; set it too."
+        for index, kernel in kernels.items()
+        if kernel
+    ]
 
 
 def _advice_for(group: Group, objective: str) -> str:

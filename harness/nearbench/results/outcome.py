@@ -22,6 +22,7 @@ class Software:
     variables: list[str] = field(default_factory=list)  # the environment variables that the adapter names
     settings: str = ""  # a hash of their values, and of those that affect any index
     blas: str = ""
+    blas_kernel: str = ""  # the one that nearbench chose, where the library's own choice was poor
     environment: str = ""  # the folder of the worker's own, if it had one
 
 

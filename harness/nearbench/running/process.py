@@ -19,6 +19,7 @@ from nearbench.base.progress import COMPILING, progress
 from nearbench.base.record import decode
 from nearbench.base.secrets import hide_text
 from nearbench.base.text import size
+from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.running.cores import cores_for
 from nearbench.running.environments import python_of
 from nearbench.worker.inventory import OWN_ENVIRONMENT
@@ -65,9 +66,11 @@ def read_reply(kind: type[_Reply], content: bytes, secrets: Iterable[str]) -> _R
     return result  # type: ignore[return-value]
 
 
-def _variables(threads: int, environment: Environment | None) -> dict[str, str]:
+def _variables(threads: int, environment: Environment | None, blas_kernel: str) -> dict[str, str]:
     variables = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
     variables.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
+    if blas_kernel:
+        variables[KERNEL_VARIABLE] = blas_kernel
     if environment:
         variables.pop("PYTHONPATH", None)
         variables[OWN_ENVIRONMENT] = "1"
@@ -107,6 +110,7 @@ class Worker:
         on_wait: Callable[[], None] | None = None,
         secrets: Iterable[str] = (),
         environment: Environment | None = None,
+        blas_kernel: str = "",
     ) -> None:
         try:
             python = python_of(environment)
@@ -129,7 +133,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=_variables(threads or 1, environment),
+                env=_variables(threads or 1, environment, blas_kernel),
                 pass_fds=(theirs.fileno(), *descriptors),
                 process_group=self._guard.pid,
             )

@@ -1,6 +1,7 @@
 """One build in a fresh process, and the steps that are measured on it: for a run, the tuner and Dask alike."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,9 +10,11 @@ from dataclasses import replace
 from types import NoneType
 from typing import IO, Self
 
+from nearbench.base.hashing import digest
 from nearbench.base.secrets import secrets_in
 from nearbench.index.signature import Traits
 from nearbench.results.outcome import Outcome
+from nearbench.running.blas import KERNEL_VARIABLE, better_kernel
 from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.running.software import fingerprint
@@ -20,6 +23,8 @@ from nearbench.worker.job import Build, Job, Phase, Step, Trouble
 
 _START_UP_S = 60
 _INVENTORY = Patience(10, "listing its packages took too long")
+# By index and environment, so that only the first of their workers has to start twice.
+_blas_kernels: dict[str, str] = {}
 
 
 class Session:
@@ -48,6 +53,8 @@ class Session:
         self._worker: Worker | None = None
         self.build: Build | None = None
         self._failed_build: Outcome | None = None
+        self._blas_key = digest(job.index, job.environment, os.environ.get(KERNEL_VARIABLE))
+        self._blas_kernel = _blas_kernels.get(self._blas_key, "")
         self._inventory = Inventory()
         self._software = fingerprint(self._inventory)
 
@@ -103,6 +110,10 @@ class Session:
     def _start(self, first_step: Step) -> Worker:
         with _blaming_the_build():
             worker = self._load(first_step)
+            if not self._blas_kernel and (kernel := better_kernel(self._inventory.blas)):
+                self._blas_kernel = _blas_kernels[self._blas_key] = kernel
+                worker.stop()
+                worker = self._load(first_step)
             worker.call("warm_up_build", (), NoneType, self._patience("warm-up"))
         # A crash here is the fault of this step's settings, so the other steps still get their turn.
         worker.call("warm_up_step", (first_step,), NoneType, self._patience("warm-up"))
@@ -117,7 +128,9 @@ class Session:
         job = self.job
         descriptor = self._inputs.fileno()
         secrets = secrets_in([job.settings.params, first_step.settings.params])
-        worker = Worker(job.threads, job.limits.max_memory, (descriptor,), self._on_wait, secrets, job.environment)
+        worker = Worker(
+            job.threads, job.limits.max_memory, (descriptor,), self._on_wait, secrets, job.environment, self._blas_kernel
+        )
         self._worker = worker
         worker.has_to_close = False
         seconds = min(_START_UP_S, self.deadline - time.monotonic())
@@ -140,7 +153,7 @@ class Session:
             status=trouble.status if trouble else "ok",
             error=trouble.error if trouble else None,
             machine=this_machine(),
-            software=self._software,
+            software=replace(self._software, blas_kernel=self._blas_kernel),
             limits=self.job.limits,
             printed=self._worker.log if self._worker else "",
         )

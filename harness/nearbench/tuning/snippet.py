@@ -1,15 +1,24 @@
 """The Python that builds the tuner's winner on every row of the source."""
 
-from nearbench.results.point import PointId
+from nearbench.results.result import Measured
+from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.running.plan import Plan
 
 
-def winner_code(plan: Plan, winner: PointId) -> str:
+def winner_code(plan: Plan, result: Measured) -> str:
+    winner = result.point
     experiment = plan.experiment
     arguments = [repr(experiment.locate(winner.index))]
     arguments += [f"{name}={value!r}" for name, value in winner.settings.items()]
     is_held_out = plan.problems[0].source.data.is_held_out
-    lines = ["import nearbench"]
+    lines = []
+    if kernel := result.software.blas_kernel:
+        lines += [
+            "import os",
+            "# It was measured so. Without this line, its BLAS picks a far slower kernel for this CPU.",
+            f"os.environ[{KERNEL_VARIABLE!r}] = {kernel!r}",
+        ]
+    lines.append("import nearbench")
     if winner.scaling != "none":
         lines.append("from nearbench.data.scaling import scaled")
     spec = experiment.dataset[0]

@@ -135,7 +135,7 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
             progress.say("interrupted; this is the best so far")
         qualified = tuner.qualified()
         winner = qualified[0] if qualified else None
-        code = winner_code(plan, winner.point) if winner else ""
+        code = winner_code(plan, winner) if winner else ""
         manifest.tuning = Tuning(
             headline(tuner.confirmed, tuner.fates, goal, manifest.finished), code, list(tuner.fates.items()), goal
         )
