@@ -1,7 +1,7 @@
 import annoy
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors, in_parallel, split_evenly
+from nearbench import Count, Ids, Settings, Vectors, in_parallel, padded, split_evenly
 
 METRICS = {"euclidean": "euclidean", "manhattan": "manhattan", "cosine": "angular", "inner_product": "dot"}
 
@@ -43,12 +43,11 @@ class Annoy:
         self.index.build(self.trees, n_jobs=threads)
 
     def search(self, queries: Vectors, k: int, *, search_k: Count | None = None) -> Ids:
-        ids = np.full((len(queries), k), -1)
+        ids = np.empty((len(queries), k), np.int64)
 
         def search_chunk(chunk: slice) -> None:
-            for row in range(chunk.start, chunk.stop):
-                found = self.index.get_nns_by_vector(queries[row].tolist(), k, search_k or -1)
-                ids[row, : len(found)] = found
+            found = [self.index.get_nns_by_vector(query.tolist(), k, search_k or -1) for query in queries[chunk]]
+            ids[chunk] = padded(found, k)
 
         # Annoy has no batch call, but it releases the GIL.
         in_parallel(search_chunk, split_evenly(len(queries), self.threads, 64, 8), self.threads)

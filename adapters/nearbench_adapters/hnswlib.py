@@ -1,7 +1,7 @@
 import hnswlib
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors, effort_ladder
+from nearbench import Count, Ids, Settings, Vectors, as_many_as_found, effort_ladder
 
 METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 
@@ -22,25 +22,7 @@ class Hnswlib:
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         self.index.set_ef(ef_search)
-        try:
-            return self.index.knn_query(queries, k)[0].astype(np.int64)
-        except RuntimeError:
-            # It refuses the whole batch when one query reaches fewer than k rows.
-            return np.array([self._reachable(query, k) for query in queries])
-
-    def _reachable(self, query: Vectors, k: int) -> Ids:
-        ids = np.full(k, -1)
-        found = 0
-        refused = k + 1
-        asked = k
-        while asked > found:
-            try:
-                ids[:asked] = self.index.knn_query(query, asked)[0][0]
-                found = asked
-            except RuntimeError:
-                refused = asked
-            asked = (found + refused) // 2
-        return ids
+        return as_many_as_found(lambda rows, count: self.index.knn_query(rows, count)[0], queries, k, RuntimeError)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 import numpy as np
 import psycopg
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, padded
 
 METRICS = {"euclidean": "l2 <->", "manhattan": "l1 <+>", "cosine": "cosine <=>", "inner_product": "ip <#>"}
 MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.ProgramLimitExceeded)
@@ -105,14 +105,13 @@ class Pgvector:
             if "nearbench_index" not in str(plan):
                 raise RuntimeError("PostgreSQL's planner does not use the index for this search")
             self.applied = (k, ef_search, probes)
-        ids = np.full((len(queries), k), -1)
         cursor = self.server.cursor()
         cursor.executemany(select, ([query] for query in queries), returning=True)
-        for row in ids:
-            found = [number for (number,) in cursor.fetchall()]
-            row[: len(found)] = found
+        answers = []
+        for _ in queries:
+            answers.append([number for (number,) in cursor.fetchall()])
             cursor.nextset()
-        return ids
+        return padded(answers, k)
 
     def _set(self, **settings: object) -> None:
         for name, value in settings.items():

@@ -6,6 +6,8 @@ from .base.arrays import aligned_zeros as aligned_zeros
 from .base.arrays import unit_rows as unit_rows
 from .base.errors import InputError as InputError
 from .base.errors import Unsupported as Unsupported
+from .base.janitor import Janitor as Janitor
+from .base.janitor import ScratchFolder as ScratchFolder
 from .base.progress import progress as progress
 from .base.threads import in_parallel as in_parallel
 from .base.threads import split_evenly as split_evenly
@@ -13,8 +15,15 @@ from .data.labelled import load_labelled as load_labelled
 from .data.labelled import load_new as load_new
 from .data.load import load_dataset as load_dataset
 from .index.conformance import CHECKS as CHECKS
-from .index.helpers import effort_ladder as effort_ladder
+from .index.helpers import as_many_as_found as as_many_as_found
 from .index.helpers import far_from_zero as far_from_zero
+from .index.helpers import padded as padded
+from .index.helpers import pool_size as pool_size
+from .index.helpers import widened as widened
+from .index.helpers import writable as writable
+from .index.ladders import effort_ladder as effort_ladder
+from .index.ladders import list_count as list_count
+from .index.ladders import probe_ladder as probe_ladder
 from .index.protocol import Count as Count
 from .index.protocol import Index as Index
 from .index.protocol import Settings as Settings

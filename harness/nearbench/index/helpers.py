@@ -1,16 +1,74 @@
 """Chores that several adapters share, and the shift that the facade applies for all of them."""
 
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
 
-from nearbench.base.arrays import Array, spaced_sample
+from nearbench.base.arrays import Array, Ids, Vectors, spaced_sample
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import METRICS
 
 
-def effort_ladder(rows: int, k: int) -> list[int]:
-    """Lengths of a graph's candidate list to propose: from k up, short of a quarter of the rows."""
-    longer = [k * factor for factor in (2, 4, 10, 25, 80)]
-    return [k, *(effort for effort in longer if 4 * effort < rows)]
+def padded(answers: Iterable[Any], k: int) -> Ids:
+    """From a list of up to k ids for each query, the array that `search` returns."""
+    answers = list(answers)
+    ids = np.full((len(answers), k), -1)
+    for row, found in zip(ids, answers, strict=True):
+        row[: len(found)] = found
+    return ids
+
+
+def as_many_as_found(search: Callable[[Vectors, int], Any], queries: Vectors, k: int, refusal: type[Exception]) -> Ids:
+    """For a library whose `search` raises `refusal` for the whole batch when one query reaches fewer than k rows."""
+    try:
+        return search(queries, k).astype(np.int64)
+    except refusal:
+        return padded((_longest_answer(search, query[None], k, refusal) for query in queries), k)
+
+
+def _longest_answer(search: Callable[[Vectors, int], Any], query: Vectors, k: int, refusal: type[Exception]) -> Any:
+    found = []
+    refused = k + 1
+    asked = k
+    while asked > len(found):
+        try:
+            found = search(query, asked)[0]
+        except refusal:
+            refused = asked
+        asked = (len(found) + refused) // 2
+    return found
+
+
+def widened(rows: Vectors, columns: int) -> Vectors:
+    """With columns of zeros, which change no distance, up to at least `columns`."""
+    if rows.shape[1] >= columns:
+        return rows
+    wide = np.zeros((len(rows), columns), np.float32)
+    wide[:, : rows.shape[1]] = rows
+    return wide
+
+
+def writable(rows: Vectors) -> Vectors:
+    """For a library that refuses read-only arrays, though it writes nothing."""
+    return rows if rows.flags.writeable else rows.copy()
+
+
+@contextmanager
+def pool_size(threads: int, *variables: str) -> Iterator[None]:
+    """For a library that sizes its thread pool from these environment variables, once, at first use."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(dict.fromkeys(variables, str(threads)))
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def far_from_zero(vectors: Array, metric: str, spreads: float, distinct: bool = False) -> Array | None:
