@@ -23,6 +23,9 @@ _Result = TypeVar("_Result", bound=Result)
 # A run cannot see drift that is slower than itself, so this standard deviation is always allowed for.
 # benchmarks/intervals.py checks it.
 _LEAST_DRIFT = 0.07
+# Points are compared after every round, and one of many looks would part twins by chance. This widens the
+# noise to Pocock's bound for ten looks.
+_FOR_MANY_LOOKS = 2.555 / Z
 # One interruption by the scheduler can add this much to a build.
 _BUILD_RESOLUTION_S = 0.01
 _SWEEPS = 30
@@ -78,7 +81,7 @@ def _speeds(group: Sequence[Measured], figure: Callable[[Timing], float], within
     fitted = {}
     for result, level, noise in zip(retimed, fit.levels.tolist(), fit.noise.tolist(), strict=True):
         estimate = _around(math.exp(level), math.hypot(noise, fit.drift))
-        fitted[result] = replace(estimate, occasion=result.timings[-1].turn.occasion, own_half=noise)
+        fitted[result] = replace(estimate, occasion=result.timings[-1].turn.occasion, own_half=_FOR_MANY_LOOKS * noise)
     borrowed = math.hypot(fit.single_noise, fit.drift)
     return [
         fitted.get(result) or _around(first.value, borrowed).widened_to(first)

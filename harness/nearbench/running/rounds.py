@@ -25,7 +25,7 @@ FEWEST_ROUNDS = 3
 # One timing can be off by a fifth either way, so a point this much slower than the leader may yet win.
 _WITHIN_REACH = 1.5
 # A tie is worth more rounds while it could hide a difference of more than this ratio.
-_CLOSE_ENOUGH = 1.15
+_CLOSE_ENOUGH = 1.2
 
 
 class Contest:
