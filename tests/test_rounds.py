@@ -78,6 +78,15 @@ def test_a_tie_with_wide_intervals_gets_more_rounds_and_the_others_get_its_sprea
     assert 1.1 < widths[0] < widths[2]
 
 
+def test_where_no_point_reaches_any_recall_the_fastest_still_get_their_rounds(experiment, clock):
+    Path("poor.py").write_text(
+        "import fakes\nclass Poor(fakes.Metered):\n    def search(self, queries, k):\n"
+        "        return super().search(queries, k)[:, [0] * k]"
+    )
+    results = nearbench.run(experiment({"name": "poor.py:Poor", "cost": [1.0, 1.25, 9.0]}, rounds=12))
+    assert results.recall.max() < 0.2 and results.n_rounds.tolist() == [FEWEST_ROUNDS, FEWEST_ROUNDS, 0]
+
+
 def test_a_costly_build_waits_for_its_rounds(experiment, clock, monkeypatch):
     monkeypatch.setattr("nearbench.running.executor._AFFORDABLE_BUILD_S", 0)
     monkeypatch.setattr("nearbench.running.executor._SHARE_FOR_WAITING", 99)

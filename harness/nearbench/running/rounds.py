@@ -58,11 +58,13 @@ class Contest:
         results = self.results()
         wanted = {result for result in results.values() if result.speed.busy}
         for group in comparable(results.values()):
-            for goal in self._goals:
-                wanted.update(_unsettled(ranked(group, goal), goal))
-            if not any(goal.allows(result) for goal in self._goals for result in group):
-                # The verdict is then about the most accurate, and the others need a spread from somewhere.
+            goals = self._goals
+            if not any(goal.allows(result) for goal in goals for result in group):
+                # The verdict then names the fastest at any recall, or the most accurate.
+                goals = [Goal(goal.objective) for goal in goals]
                 wanted.update(_unsettled([max(group, key=lambda result: result.answers.recall.value)], Goal()))
+            for goal in goals:
+                wanted.update(_unsettled(ranked(group, goal), goal))
         return [point for point, result in results.items() if result in wanted and self._can_afford(point, result)]
 
     def contending_builds(self) -> set[str]:
