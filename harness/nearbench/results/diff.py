@@ -148,7 +148,9 @@ def _version_changes(old: Result, new: Result) -> list[str]:
     """Of the packages that both workers imported."""
     before = old.software.versions
     after = new.software.versions
-    return [f"{name} {before[name]} -> {after[name]}" for name in before if after.get(name, before[name]) != before[name]]
+    return [
+        f"{name} {before[name]} -> {after[name]}" for name in before if after.get(name, before[name]) != before[name]
+    ]
 
 
 @dataclass(frozen=True)

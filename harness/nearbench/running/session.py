@@ -129,7 +129,13 @@ class Session:
         descriptor = self._inputs.fileno()
         secrets = secrets_in([job.settings.params, first_step.settings.params])
         worker = Worker(
-            job.threads, job.limits.max_memory, (descriptor,), self._on_wait, secrets, job.environment, self._blas_kernel
+            job.threads,
+            job.limits.max_memory,
+            (descriptor,),
+            self._on_wait,
+            secrets,
+            job.environment,
+            self._blas_kernel,
         )
         self._worker = worker
         worker.has_to_close = False
