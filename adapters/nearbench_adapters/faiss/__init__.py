@@ -5,7 +5,7 @@ import faiss
 import numpy as np
 
 from nearbench import Count, Ids, InputError, Settings, Unsupported, Vectors, effort_ladder, far_from_zero, unit_rows
-from nearbench_adapters.faiss.parts import check_fit, knobs_of, ranks_by, skip_polysemous_training
+from nearbench_adapters.faiss.parts import check_fit, knobs_of, ranks_by, set_build_effort, skip_polysemous_training
 
 METRICS = {
     "euclidean": faiss.METRIC_L2,
@@ -21,8 +21,9 @@ class Faiss:
 
     variables = ("FAISS_OPT_LEVEL",)
 
-    def __init__(self, factory: str = "Flat") -> None:
+    def __init__(self, factory: str = "Flat", ef_construction: Count | None = None) -> None:
         self.factory = factory
+        self.ef_construction = ef_construction
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.metric = metric
@@ -33,6 +34,8 @@ class Faiss:
         self.index = self._empty_index(vectors.shape[1])
         check_fit(self.index, len(vectors))
         skip_polysemous_training(self.index)
+        if self.ef_construction:
+            set_build_effort(self.index, self.ef_construction)
         self.knobs = knobs_of(self.index)
         self.applied: tuple[int | None, ...] = ()
         callers_threads = self._use_threads(threads)

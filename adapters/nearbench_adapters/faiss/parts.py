@@ -55,6 +55,14 @@ def skip_polysemous_training(index: Any) -> None:
             part.do_polysemous_training = False
 
 
+def set_build_effort(index: Any, effort: int) -> None:
+    graphs = [part.hnsw for part in _parts(index) if hasattr(part, "hnsw")]
+    if not graphs:
+        raise Unsupported("ef_construction applies only to a factory with HNSW")
+    for graph in graphs:
+        graph.efConstruction = effort
+
+
 @dataclass(frozen=True)
 class Knob:
     owner: Any
