@@ -8,8 +8,8 @@ start_postgres() {
   postgres=$1
   micromamba create -y -q -p "$postgres" -c conda-forge postgresql pgvector
   export PGHOST=127.0.0.1 PGUSER=nearbench PGDATABASE=postgres NEARBENCH_TEST_POSTGRES=1
-  PGPORT=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-  PGPASSWORD=$(python3 -c 'import secrets; print(secrets.token_hex(12))')
+  PGPORT=$(free_port)
+  PGPASSWORD=$(new_password)
   export PGPORT PGPASSWORD
   mkdir -m 700 "$postgres/state"
   echo "$PGPASSWORD" >"$postgres/state/password"

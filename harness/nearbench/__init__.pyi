@@ -3,6 +3,7 @@ from .base.arrays import Array as Array
 from .base.arrays import Ids as Ids
 from .base.arrays import Vectors as Vectors
 from .base.arrays import aligned_zeros as aligned_zeros
+from .base.arrays import counted as counted
 from .base.arrays import unit_rows as unit_rows
 from .base.errors import InputError as InputError
 from .base.errors import Unsupported as Unsupported
@@ -16,6 +17,7 @@ from .data.labelled import load_new as load_new
 from .data.load import load_dataset as load_dataset
 from .index.conformance import CHECKS as CHECKS
 from .index.helpers import as_many_as_found as as_many_as_found
+from .index.helpers import check_fits_half as check_fits_half
 from .index.helpers import far_from_zero as far_from_zero
 from .index.helpers import padded as padded
 from .index.helpers import pool_size as pool_size

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearbench.base.arrays import Array, Ids, Vectors, spaced_sample
-from nearbench.base.errors import InputError
+from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import METRICS
 
 
@@ -30,7 +30,7 @@ def as_many_as_found(search: Callable[[Vectors, int], Any], queries: Vectors, k:
 
 
 def _longest_answer(search: Callable[[Vectors, int], Any], query: Vectors, k: int, refusal: type[Exception]) -> Any:
-    found = []
+    found: Any = []
     refused = k + 1
     asked = k
     while asked > len(found):
@@ -54,6 +54,13 @@ def widened(rows: Vectors, columns: int) -> Vectors:
 def writable(rows: Vectors) -> Vectors:
     """For a library that refuses read-only arrays, though it writes nothing."""
     return rows if rows.flags.writeable else rows.copy()
+
+
+def check_fits_half(rows: Array) -> None:
+    """Decline rows that half precision would turn into infinities."""
+    largest = max(float(rows.max()), -float(rows.min()))
+    if largest > float(np.finfo(np.float16).max):
+        raise Unsupported(f"half precision holds values up to 65,504, and these reach {largest:g}; scale them")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ class Index(Protocol):
         metrics: the metric names that it takes; the five dense ones if left out.
         exact: True if it always finds the true neighbours, so that its recall needs no interval.
         variables: the names of environment variables that change its results, such as a server's address.
+        embedded: True for a database that has `memory_bytes`, but works in this process and not in a server.
         requires: packages for an environment of its own. Import them in `build`, not at the top of the file.
     """
 

@@ -29,6 +29,7 @@ class Traits:
     requires: tuple[str, ...] = ()
     closes: bool = False
     served: bool = False
+    embedded: bool = False
     proposes: bool = False
 
     @property
@@ -82,6 +83,7 @@ def signature_of(adapter: type, name: str) -> Signature:
         requires=requirements_in({REQUIRES: getattr(adapter, REQUIRES, ())}),
         closes=issubclass(adapter, Closing),
         served=issubclass(adapter, Served),
+        embedded=getattr(adapter, "embedded", False) is True,
         proposes=issubclass(adapter, Proposing),
     )
     return Signature(name, adapter, build, search, traits)

@@ -16,7 +16,8 @@ from nearbench.index.settings import IndexSettings
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
 
-_CHECKING = Patience(120, "it took over 120 s")
+# Some libraries compile for minutes on first use.
+_CHECKING = Patience(300, "it took over 300 s")
 # If one of these is broken, the later checks could only fail for the same reason.
 _FOUNDATIONS = ("shape", "integer_ids")
 

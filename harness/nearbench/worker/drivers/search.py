@@ -31,7 +31,8 @@ class SearchStep:
         first_s, ids = stopwatch.largest_batch(float(single_s.mean()), pace.search_time)
         batch_s, probe_s = stopwatch.repeats(len(ids), first_s, pace.repeat_time)
         # A server's work is the index's own, though another process does it.
-        busy = not rig.index.signature.traits.served and cpu.others_were_busy()
+        traits = rig.index.signature.traits
+        busy = (traits.embedded or not traits.served) and cpu.others_were_busy()
         clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, busy)
         narrow = np.int32 if rig.rows < 2**31 else np.int64
         return [Phase(pace.first_query, ids.astype(narrow), single_ids.astype(narrow), clocks)]

@@ -1,0 +1,75 @@
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import chromadb
+
+from nearbench import (
+    Count,
+    Ids,
+    ScratchFolder,
+    Settings,
+    Unsupported,
+    Vectors,
+    effort_ladder,
+    padded,
+    pool_size,
+    split_evenly,
+)
+
+METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
+# The count of rows in the graph's file, after its version, offset and capacity.
+HEADER = struct.Struct("<20xQ")
+
+
+class Chroma:
+    """Chroma's HNSW graph, in a temporary folder. The first build in a process fixes its number of threads."""
+
+    metrics = tuple(METRICS)
+    embedded = True
+
+    def __init__(self, m: Count = 16, ef_construction: Count = 100) -> None:
+        self.options = {"max_neighbors": m, "ef_construction": ef_construction}
+        self.open = ExitStack()
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.scratch = self.open.enter_context(ScratchFolder())
+        self._connect()
+        self.open.callback(lambda: self.client.close())
+        self.ef_search = 100
+        hnsw = self.options | {"space": METRICS[metric], "num_threads": threads, "ef_search": self.ef_search}
+        hnsw["sync_threshold"] = min(1000, max(2, len(vectors)))  # so that even a small graph reaches its file
+        self.rows = self.client.create_collection("rows", configuration={"hnsw": hnsw}, embedding_function=None)
+        with pool_size(threads, "RAYON_NUM_THREADS"):
+            for chunk in split_evenly(len(vectors), 1, self.client.get_max_batch_size()):
+                self.rows.add([str(number) for number in range(chunk.start, chunk.stop)], vectors[chunk])
+        (header,) = Path(self.scratch.path).glob("*/header.bin")
+        (indexed,) = HEADER.unpack_from(header.read_bytes())
+        if indexed != len(vectors):
+            raise Unsupported(f"Chroma's graph holds {indexed} of {len(vectors)} rows")
+
+    def _connect(self) -> None:
+        settings = chromadb.Settings(anonymized_telemetry=False)
+        self.client: Any = chromadb.PersistentClient(self.scratch.path, settings)
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
+        if ef_search != self.ef_search:
+            # The graph reads this setting only when it is loaded.
+            self.rows.modify(configuration={"hnsw": {"ef_search": ef_search}})
+            self.client.close()
+            self._connect()
+            self.rows = self.client.get_collection("rows", embedding_function=None)
+            self.ef_search = ef_search
+        answers = self.rows.query(queries, n_results=k, include=[])["ids"]
+        return padded((list(map(int, answer)) for answer in answers), k)
+
+    def memory_bytes(self) -> int:
+        return self.scratch.disk_bytes()
+
+    def close(self) -> None:
+        self.open.close()
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"m": [16, 32], "ef_search": effort_ladder(rows, k)}]

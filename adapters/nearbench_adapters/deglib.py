@@ -1,0 +1,58 @@
+from typing import Any, Literal
+
+import deglib
+import numpy as np
+from deglib import FloatSpace, Metric, optimization
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder, unit_rows, widened
+
+METRICS = {"euclidean": "L2", "cosine": "InnerProduct", "inner_product": "InnerProduct"}
+NO_ROW = np.iinfo(np.uint32).max
+# It would take a batch of one column for a single query.
+LEAST_COLUMNS = 2
+
+
+class Deglib:
+    """The Dynamic Exploration Graph. With `i8` it walks on 8-bit rows, and re-ranks the best on the originals."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(self, dtype: Literal["f32", "i8"] = "f32", edges: Count = 32, seed: int = 0) -> None:
+        self.dtype = dtype
+        self.edges = edges
+        self.seed = seed
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        if self.edges % 2 or len(vectors) <= self.edges:
+            raise Unsupported(f"deglib needs an even number of edges, under the {len(vectors)} rows")
+        self.normalises = metric == "cosine"
+        self.threads = threads
+        rows = self._prepared(vectors)
+        columns = rows.shape[1]
+        exact = Metric[f"FP32_{METRICS[metric]}"]
+        # Like rows go side by side, as its authors advise.
+        order = optimization.presort(rows, metric=exact, threads=threads)
+        graph = deglib.build_from_data(
+            rows[order], order, self.edges, metric=exact, seed=self.seed, thread_count=threads
+        )
+        if self.dtype == "i8":
+            quantizer = optimization.make_scalar_quantizer_int8(rows)
+            space = FloatSpace.create(columns, Metric[f"Int8_{METRICS[metric]}"])
+            graph = graph.to_readonly(space, quantizer.quantize(rows, num_threads=threads))
+            self.parts: tuple[Any, ...] = graph, quantizer, FloatSpace.create(columns, exact), rows
+        else:
+            self.parts = graph.to_readonly(), None, None, None
+        self.searcher = deglib.create_searcher(*self.parts)
+        self.searcher.optimize(min(256, len(rows) // 16), num_threads=threads)
+
+    def _prepared(self, rows: Vectors) -> Vectors:
+        return widened(unit_rows(rows) if self.normalises else rows, LEAST_COLUMNS)
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
+        refine = 1.5 if self.dtype == "i8" else 1
+        ids = self.searcher.search(self._prepared(queries), k, max(ef_search, k), refine, self.threads)
+        return np.where(ids == NO_ROW, -1, ids.astype(np.int64)).reshape(len(queries), k)
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"dtype": "i8", "edges": [16, 32], "ef_search": effort_ladder(rows, k)}]

@@ -1,0 +1,53 @@
+import numpy as np
+
+from nearbench import Count, Ids, ScratchFolder, Settings, Unsupported, Vectors, counted, effort_ladder, unit_rows
+
+MOST_COUNTED = 4096
+
+
+class Diskann:
+    """Microsoft's DiskANN: its Vamana graph, in memory."""
+
+    metrics = ("euclidean", "cosine")
+    # It needs NumPy 1.25, which nearbench cannot run on.
+    requires = ("diskannpy==0.7.0",)
+
+    def __init__(self, degree: Count = 64, build_complexity: Count = 100, alpha: float = 1.2) -> None:
+        self.degree = degree
+        self.complexity = max(build_complexity, degree)
+        self.alpha = alpha
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        import diskannpy
+
+        if len(vectors) < 2:
+            raise Unsupported("DiskANN needs at least 2 rows")
+        self.normalises = metric == "cosine"
+        self.threads = threads
+        with ScratchFolder() as scratch:
+            rows = self._prepared(vectors)
+            diskannpy.build_memory_index(rows, "l2", scratch.path, self.complexity, self.degree, threads, self.alpha)
+            self.index = diskannpy.StaticMemoryIndex(scratch.path, threads, self.complexity)
+
+        self.reachable = self._reachable(rows)
+
+    def _reachable(self, rows: Vectors) -> int:
+        """Among many copies, a search can reach only some rows. DiskANN leaves garbage in the rest of an answer."""
+        asked = min(len(rows), MOST_COUNTED)
+        ids, distances = self.index.search(rows[0], asked, asked)
+        true = np.square(rows[ids % len(rows)] - rows[0]).sum(axis=1)
+        is_real = (ids < len(rows)) & np.isclose(distances, true, rtol=1e-3) & counted(ids[None].astype(np.int64))[0]
+        return len(rows) if is_real.all() else int(is_real.argmin())
+
+    def _prepared(self, rows: Vectors) -> Vectors:
+        return unit_rows(rows) if self.normalises else rows
+
+    def search(self, queries: Vectors, k: int, *, complexity: Count = 64) -> Ids:
+        threads = min(self.threads, len(queries))
+        ids = self.index.batch_search(self._prepared(queries), k, max(complexity, k), threads)[0].astype(np.int64)
+        ids[:, self.reachable :] = -1
+        return ids
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"degree": [16, 32], "complexity": effort_ladder(rows, k)}]

@@ -1,0 +1,39 @@
+import kannolo
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_fits_half, effort_ladder, pool_size, unit_rows
+
+METRICS = {"euclidean": "euclidean", "cosine": "dotproduct", "inner_product": "dotproduct"}
+
+
+class Kannolo:
+    """kANNolo's HNSW graph, on half-precision rows. The first build in a process fixes its number of threads."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(self, m: Count = 32, ef_construction: Count = 200) -> None:
+        self.m = m
+        self.ef_construction = ef_construction
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        if len(vectors) < 2:
+            raise Unsupported("kANNolo needs at least 2 rows")
+        self.normalises = metric == "cosine"
+        self.threads = threads
+        rows = self._flat(vectors)
+        check_fits_half(rows)
+        with pool_size(threads, "RAYON_NUM_THREADS"):
+            self.index = kannolo.DensePlainHNSW.build_from_array(
+                rows, vectors.shape[1], self.m, self.ef_construction, METRICS[metric]
+            )
+
+    def _flat(self, rows: Vectors) -> Vectors:
+        return (unit_rows(rows) if self.normalises else rows).ravel()
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
+        threads = min(self.threads, len(queries))
+        ids = self.index.batch_search(self._flat(queries), k, max(ef_search, k), num_threads=threads)[1]
+        return ids.reshape(len(queries), k)
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"m": [16, 32], "ef_search": effort_ladder(rows, k)}]

@@ -1,0 +1,62 @@
+from typing import Literal
+
+import lorann
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probe_ladder, unit_rows, widened
+
+METRICS = {"euclidean": lorann.L2, "cosine": lorann.IP, "inner_product": lorann.IP}
+LEAST_COLUMNS = 64
+
+
+class Lorann:
+    """LoRANN: clusters, each with a low-rank model of its scores, and exact re-ranking."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(
+        self,
+        clusters: Count | None = None,
+        global_dim: Count | None = None,
+        rank: Literal[16, 32, 64] = 32,
+        train_size: Count = 5,
+    ) -> None:
+        self.clusters = clusters
+        self.global_dim = global_dim
+        self.rank = rank
+        self.train_size = train_size
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        # The index reads these rows, and keeps no copy.
+        self.rows = widened(unit_rows(vectors) if metric == "cosine" else vectors, LEAST_COLUMNS)
+        self.threads = threads
+        clusters = self.clusters or list_count(len(vectors), 1)
+        global_dim = self.global_dim or _advised_dim(self.rows.shape[1])
+        if clusters > len(vectors) or global_dim % 32 or global_dim > self.rows.shape[1]:
+            raise Unsupported(
+                f"LoRANN takes up to {len(vectors)} clusters here, "
+                f"and a global_dim that is a multiple of 32, up to {self.rows.shape[1]}"
+            )
+        self.index = lorann.LorannIndex(
+            self.rows, clusters, global_dim, rank=self.rank, train_size=self.train_size, distance=METRICS[metric]
+        )
+        self.index.build(n_threads=threads)
+        self.built_clusters = self.index.n_clusters
+
+    def search(self, queries: Vectors, k: int, *, probes: Count = 16, candidates: Count = 200) -> Ids:
+        # Asked for more clusters than it has, it repeats ids.
+        probes = min(probes, self.built_clusters)
+        threads = min(self.threads, len(queries))
+        queries = widened(queries, LEAST_COLUMNS)
+        return self.index.search(queries, k, probes, max(candidates, k), n_threads=threads)
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        clusters = list_count(rows, 2)
+        return [{"clusters": clusters, "probes": probe_ladder(clusters), "candidates": [4 * k, 20 * k]}]
+
+
+def _advised_dim(columns: int) -> int:
+    """As its documentation advises."""
+    if columns < 200:
+        return columns // 32 * 32
+    return 128 if columns <= 1000 else 256

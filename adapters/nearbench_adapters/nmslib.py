@@ -1,0 +1,39 @@
+import nmslib
+
+from nearbench import Count, Ids, Settings, Vectors, effort_ladder, padded
+
+METRICS = {
+    "euclidean": "l2",
+    "manhattan": "l1",
+    "chebyshev": "linf",
+    "cosine": "cosinesimil",
+    "inner_product": "negdotprod",
+}
+
+
+class Nmslib:
+    """NMSLIB's HNSW graph. Its wheel lacks AVX, so a build from source is faster."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(self, m: Count = 16, ef_construction: Count = 200) -> None:
+        self.options = {"M": m, "efConstruction": ef_construction}
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.index = nmslib.init(method="hnsw", space=METRICS[metric])
+        self.index.addDataPointBatch(vectors)
+        self.index.createIndex(self.options | {"indexThreadQty": threads})
+        self.threads = threads
+        self.effort = 0
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
+        # It would not raise its list of candidates to k by itself.
+        if self.effort != max(ef_search, k):
+            self.effort = max(ef_search, k)
+            self.index.setQueryTimeParams({"efSearch": self.effort})
+        answers = self.index.knnQueryBatch(queries, k, num_threads=min(self.threads, len(queries)))
+        return padded((ids for ids, _ in answers), k)
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"m": [8, 16], "ef_search": effort_ladder(rows, k)}]

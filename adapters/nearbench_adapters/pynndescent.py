@@ -1,0 +1,48 @@
+from typing import Literal
+
+import numba
+import pynndescent
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, writable
+
+
+class Pynndescent:
+    """PyNNDescent: a neighbour graph, which it can search on 8-bit codes. It compiles at length on first use."""
+
+    # With its other metrics, a search on several threads does not compile.
+    metrics = ("euclidean", "cosine")
+
+    def __init__(
+        self, neighbors: Count = 30, quantization: Literal["none", "sq8", "sq4"] = "none", seed: int = 0
+    ) -> None:
+        self.neighbors = neighbors
+        self.quantization = None if quantization == "none" else quantization
+        self.seed = seed
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        if len(vectors) <= self.neighbors:
+            raise Unsupported(f"PyNNDescent needs more rows than its {self.neighbors} neighbors")
+        self.threads = min(threads, numba.config.NUMBA_NUM_THREADS)
+        self.index = pynndescent.NNDescent(
+            writable(vectors),
+            metric,
+            n_neighbors=self.neighbors,
+            quantization=self.quantization,
+            random_state=self.seed,
+            n_jobs=self.threads,
+            compressed=True,
+            parallel_batch_queries=True,
+        )
+        self.index.prepare()
+
+    def search(self, queries: Vectors, k: int, *, epsilon: float = 0.1) -> Ids:
+        before = numba.get_num_threads()
+        numba.set_num_threads(min(self.threads, len(queries)))
+        try:
+            return self.index.query(writable(queries), k, epsilon, return_distances=False)
+        finally:
+            numba.set_num_threads(before)
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"epsilon": [0.0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3]}]

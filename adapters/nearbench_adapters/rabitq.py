@@ -1,0 +1,55 @@
+from typing import Any, Literal
+
+import rabitqlib
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder, list_count, probe_ladder, widened
+
+METRICS: dict[str, Any] = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
+LEAST_COLUMNS = 64
+
+
+class Rabitq:
+    """rabitqlib: the SymphonyQG graph, or RaBitQ codes in lists or an HNSW graph. 32 `bits` keeps the vectors."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(
+        self,
+        method: Literal["symphonyqg", "ivf", "hnsw"] = "symphonyqg",
+        bits: Count | None = None,
+        lists: Count | None = None,
+        m: Count | None = None,
+        ef_construction: Count | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.method = method
+        links = "max_degree" if method == "symphonyqg" else "M"
+        given = {"nbits": bits, "num_clusters": lists, links: m, "ef_construction": ef_construction}
+        self.options: dict[str, Any] = {name: value for name, value in given.items() if value} | {"seed": seed}
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        vectors = widened(vectors, LEAST_COLUMNS)
+        kind = {"symphonyqg": rabitqlib.SymqgIndex, "ivf": rabitqlib.IvfIndex, "hnsw": rabitqlib.HnswIndex}[self.method]
+        defaults = {"num_clusters": list_count(len(vectors), 4)} if self.method == "ivf" else {}
+        self.threads = threads
+        try:
+            self.index = kind(vectors.shape[1], metric=METRICS[metric], **defaults | self.options)
+            self.index.add(vectors, num_threads=threads)
+        except (TypeError, ValueError) as error:
+            reason = "it has no such setting" if isinstance(error, TypeError) else error
+            raise Unsupported(f"rabitqlib's {self.method} with {self.options}: {reason}") from None
+
+    def search(self, queries: Vectors, k: int, *, ef_search: Count | None = None, nprobe: Count | None = None) -> Ids:
+        if ef_search if self.method == "ivf" else nprobe:
+            raise Unsupported("rabitqlib's ivf takes nprobe, and its graphs take ef_search")
+        threads = min(self.threads, len(queries))
+        return self.index.search(widened(queries, LEAST_COLUMNS), k, nprobe or ef_search, num_threads=threads)[0]
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        efforts = effort_ladder(rows, k)
+        lists = list_count(rows, 4)
+        return [
+            {"method": "symphonyqg", "ef_search": efforts},
+            {"method": "ivf", "lists": lists, "nprobe": probe_ladder(lists)},
+        ]

@@ -1,0 +1,49 @@
+import math
+
+import numpy as np
+from scann import scann_ops_pybind
+
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probe_ladder, unit_rows
+
+METRICS = {"euclidean": "squared_l2", "cosine": "dot_product", "inner_product": "dot_product"}
+FEWEST_ROWS = 16
+
+
+class Scann:
+    """ScaNN: a tree of leaves, 4-bit codes of `span` columns each, and exact re-ordering."""
+
+    metrics = tuple(METRICS)
+
+    def __init__(self, leaves: Count | None = None, span: Count = 2, anisotropy: float = 0.2) -> None:
+        self.leaves = leaves
+        self.span = span
+        self.anisotropy = anisotropy
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        rows, columns = vectors.shape
+        leaves = self.leaves or list_count(rows, 1)
+        if rows < max(FEWEST_ROWS, leaves):
+            raise Unsupported(f"ScaNN needs at least {max(FEWEST_ROWS, leaves)} rows here, and there are {rows}")
+        is_cosine = metric == "cosine"
+        builder = scann_ops_pybind.builder(unit_rows(vectors) if is_cosine else vectors, 10, METRICS[metric])
+        builder.set_n_training_threads(threads)
+        builder.tree(leaves, 1, max(100_000, 50 * leaves), spherical=metric != "euclidean", quantize_centroids=True)
+        # The threshold is a dot product of unit rows, and means nothing for others.
+        builder.score_ah(min(self.span, columns), self.anisotropy if is_cosine else math.nan)
+        self.index = builder.reorder(100).build()
+        self.index.set_num_threads(threads)
+        self.threads = threads
+
+    def search(self, queries: Vectors, k: int, *, probes: Count = 16, candidates: Count = 100) -> Ids:
+        settings = k, max(candidates, k), probes
+        if len(queries) == 1 or self.threads == 1:
+            ids, distances = self.index.search_batched(queries, *settings)
+        else:
+            share = min(256, math.ceil(len(queries) / self.threads))
+            ids, distances = self.index.search_batched_parallel(queries, *settings, batch_size=share)
+        return np.where(np.isnan(distances), -1, ids.astype(np.int64))  # it pads with id 0
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        leaves = list_count(rows, 2)
+        return [{"leaves": leaves, "probes": probe_ladder(leaves), "candidates": [4 * k, 20 * k]}]
