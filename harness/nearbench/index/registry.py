@@ -23,10 +23,15 @@ def installed() -> dict[str, EntryPoint]:
 
 
 @cache
+def our_names(role: str) -> tuple[str, ...]:
+    """The indexes that pyproject.toml gives a role: `baseline`, `in_house` or `strong`."""
+    return tuple(point.name for point in distribution("nearbench").entry_points.select(group=f"nearbench.{role}"))
+
+
 def baseline_name() -> str:
     """The exact scan that the others are compared with, and the default wherever an index can be chosen."""
-    (point,) = distribution("nearbench").entry_points.select(group="nearbench.baseline")
-    return point.name
+    (name,) = our_names("baseline")
+    return name
 
 
 def find_signature(index: str | type) -> Signature:

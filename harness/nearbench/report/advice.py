@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nearbench.base.text import figure, share, size
+from nearbench.report.fairness import missing_note, outside_note
 from nearbench.report.groups import Group, Quality, quality_of
 from nearbench.results.goal import SPEEDS, Goal
 from nearbench.results.ranking import REPORT_GOALS, Verdict, ranked, verdict
@@ -14,6 +15,8 @@ from nearbench.worker.job import MEMORY_RESOLUTION
 _WORTHWHILE = 1.5
 # Under this latency, what an index could save is lost in the cost of calling it.
 _INSTANT_MS = 0.05
+# The advice is for the first of these recalls that some point reaches.
+_LEVELS = (0.95, 0.9, None)
 _USES = {"throughput": "For batches", "latency": "For single queries"}
 
 
@@ -84,14 +87,19 @@ def advice(group: Group) -> str:
         return "No point could be measured; the table gives the causes."
     if warning := busy_warning(group.measured):
         return warning
-    if group.scan and group.scan.speed.latency_p50_ms.value < _INSTANT_MS:
-        sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(group.scan, 'latency')}."]
+    scan = group.scan
+    is_instant = scan is not None and scan.speed.latency_p50_ms.value < _INSTANT_MS
+    if scan and is_instant:
+        sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(scan, 'latency')}."]
+        sentences += _outside_note(group, scan, Goal("latency", _LEVELS[0]))
     else:
-        sentences = [_advice_for(group, objective) for objective in SPEEDS]
+        sentences = [sentence for objective in SPEEDS for sentence in _advice_for(group, objective)]
     winners = [line.verdict.winner for line in standings(group) if line.verdict]
     sentences += _blas_notes(winners)
     if not all(result.speed.covers_reruns for result in group.measured):
         sentences.append("Nothing was timed again in rounds, so a rerun may differ by more than the intervals show.")
+    if not is_instant:
+        sentences += missing_note(group.measured, group.manifests)
     return " ".join(sentences)
 
 
@@ -104,8 +112,16 @@ def _blas_notes(winners: list[Measured]) -> list[str]:
     ]
 
 
-def _advice_for(group: Group, objective: str) -> str:
-    for level in (0.95, 0.9, None):
+def _outside_note(group: Group, winner: Measured, goal: Goal) -> list[str]:
+    def describe(result: Measured) -> str:
+        return f"{group.name(result)} ({speed_text(result, goal.objective)})"
+
+    in_house = [name for manifest in group.manifests for name in manifest.in_house]
+    return outside_note(winner, group.measured, goal, in_house, describe)
+
+
+def _advice_for(group: Group, objective: str) -> list[str]:
+    for level in _LEVELS:
         goal = Goal(objective, level)
         if found := verdict(group.measured, goal):
             break
@@ -114,13 +130,14 @@ def _advice_for(group: Group, objective: str) -> str:
     scan = group.scan
     speed_up = group.speed_up(winner, goal)
     if scan and speed_up and (speed_up < _WORTHWHILE or scan.build_key in [tied.build_key for tied in found.tied]):
-        return (
+        choice = (
             f"{_USES[objective]}, the exact scan is the sensible choice ({speed_text(scan, objective)}): "
             f"nothing that was measured at recall {level or 0:g} is clearly {_WORTHWHILE:g} times faster."
         )
+        return [choice, *_outside_note(group, scan, goal)]
     gain = f", {figure(speed_up)} times the exact scan's speed" if speed_up else ""
     verb = f"ties with {group.name(found.tied[0])} as" if found.tied else "is"
     reach = f"at recall {level:g}" if level else f"though its recall is only {winner.answers.recall.value:.2f}"
-    return (
-        f"{_USES[objective]}, {group.name(winner)} {verb} the fastest {reach} ({speed_text(winner, objective)}{gain})."
-    )
+    speed = speed_text(winner, objective)
+    choice = f"{_USES[objective]}, {group.name(winner)} {verb} the fastest {reach} ({speed}{gain})."
+    return [choice, *_outside_note(group, winner, goal)]

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nearbench.index.settings import requirements_text
 from nearbench.results.goal import Goal
+from nearbench.results.manifest import Manifest
 from nearbench.results.ranking import comparable
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import ScoredRun
@@ -21,6 +22,7 @@ _MOST_KINDS = 8
 class Label:
     name: str
     series: str
+    family: str  # all the series of one index, for charts of a large field
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Group:
     short_title: str  # only what sets it apart from the other groups
     labels: dict[Result, Label]
     scan: Measured | None  # the exact scan, where it was measured
+    manifests: list[Manifest]  # of the runs that it comes from
 
     @property
     def results(self) -> list[Result]:
@@ -51,6 +54,14 @@ class Group:
 
     def series(self, result: Result) -> str:
         return self.labels[result].series
+
+    def family(self, result: Result) -> str:
+        return self.labels[result].family
+
+    def by_family(self) -> "Group":
+        """With one series for each family."""
+        labels = {result: replace(label, series=label.family) for result, label in self.labels.items()}
+        return replace(self, labels=labels)
 
     def speed_up(self, result: Measured, goal: Goal) -> float | None:
         """Over the exact scan."""
@@ -79,11 +90,9 @@ def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
             series = point.index
             if _kind(result) and len(kinds[point.index]) <= _MOST_KINDS:
                 series += f" {_kind(result)}"
-            if point.wrappers.pca:
-                series += " + PCA"
-            series += requirements_text(point.settings)
             from_run = f" [{run.name}]" if point.index in in_several_runs else ""
-            labels[result] = Label(point.name + from_run, series + from_run)
+            ending = (" + PCA" if point.wrappers.pca else "") + requirements_text(point.settings) + from_run
+            labels[result] = Label(point.name + from_run, series + ending, point.index + ending)
     return labels
 
 
@@ -119,6 +128,7 @@ def groups_of(runs: list[ScoredRun]) -> list[Group]:
                 short_title=", ".join([dataset, *apart]),
                 labels={result: labels[result] for result in results},
                 scan=max(its_scans, key=lambda scan: scan.speed.qps.value, default=None),
+                manifests=[run.manifest for run in runs if not set(run.results).isdisjoint(results)],
             )
         )
     return groups

@@ -47,6 +47,7 @@ def run_manifest(document: dict[str, Any]) -> Manifest:
         started=document["started"],
         experiment=document["experiment"],
         baseline=_BASELINE,
+        in_house=[_BASELINE, "kdtree"],
         finished=True,  # it listed only the points that had finished
         notes=document["notes"],
         points=[_entry(point) for point in document["points"]],

@@ -44,6 +44,8 @@ class Manifest:
     points: list[Entry] = field(default_factory=list)
     tuning: Tuning | None = None
     study: str | None = None  # the name of a stored file
+    in_house: list[str] = field(default_factory=list)  # nearbench's own indexes
+    missing: dict[str, list[str]] = field(default_factory=dict)  # strong libraries not installed, and their packages
 
     @property
     def name(self) -> str:

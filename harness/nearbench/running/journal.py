@@ -8,13 +8,14 @@ from typing import Literal
 from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
 from nearbench.data.problem import Problem
-from nearbench.index.registry import baseline_name
+from nearbench.index.registry import baseline_name, our_names
 from nearbench.results.manifest import Entry, Manifest
 from nearbench.results.outcome import Outcome, Round
 from nearbench.results.store import Store
 from nearbench.running.experiment import Experiment
 from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.plan import Plan, Point
+from nearbench.running.rivals import missing_rivals
 from nearbench.running.writing import experiment_toml
 from nearbench.workloads.truth import Truth
 from nearbench.workloads.workload import Workload
@@ -32,6 +33,8 @@ def new_manifest(store: Store, command: Literal["run", "tune", "knn"], experimen
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         experiment=experiment_toml(experiment, store.folder),
         baseline=baseline_name(),
+        in_house=list(our_names("in_house")),
+        missing=missing_rivals(),
     )
 
 

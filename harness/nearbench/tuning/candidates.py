@@ -15,7 +15,7 @@ from nearbench.index.settings import RERANK, IndexSettings, Wrappers, only_requi
 from nearbench.running.catalog import describe_one
 from nearbench.running.experiment import IndexSpec
 from nearbench.running.plan import Plan
-from nearbench.worker.describe import Description, Shape
+from nearbench.worker.describe import Shape
 
 
 @dataclass(frozen=True)

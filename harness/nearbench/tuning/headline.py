@@ -2,14 +2,16 @@
 
 from nearbench.base.text import listed
 from nearbench.report.advice import busy_warning
+from nearbench.report.fairness import missing_note, outside_note
 from nearbench.results.goal import Goal
+from nearbench.results.manifest import Manifest
 from nearbench.results.ranking import ranked, ties_with
 from nearbench.results.result import Measured
 from nearbench.tuning.builds import TOO_SLOW
 from nearbench.tuning.tuner import NOT_REACHED, outline
 
 
-def headline(confirmed: list[Measured], fates: dict[str, str], goal: Goal, is_finished: bool) -> str:
+def headline(confirmed: list[Measured], fates: dict[str, str], goal: Goal, manifest: Manifest) -> str:
     sentences = []
     qualified = ranked(confirmed, goal)
     warning = busy_warning(qualified) if goal.is_speed else None
@@ -17,15 +19,21 @@ def headline(confirmed: list[Measured], fates: dict[str, str], goal: Goal, is_fi
         sentences.append(warning)
     untried = sum(fate in (NOT_REACHED, TOO_SLOW) for fate in fates.values())
     if untried:
-        cause = "Time ran out" if is_finished else "It was interrupted"
+        cause = "Time ran out" if manifest.finished else "It was interrupted"
         sentences.append(f"{cause} with {untried} of {len(fates)} builds untried.")
     if qualified:
         sentences += _winner(qualified, goal, is_complete=not untried, is_ranked=not warning)
+        if not warning:
+            sentences += outside_note(qualified[0], confirmed, goal, manifest.in_house, _described)
     elif confirmed:
         sentences.append(_closest(confirmed, goal, is_complete=not untried))
     else:
         sentences.append(f"Nothing met the limits: no index could be measured ({next(iter(fates.values()), 'none')}).")
-    return " ".join(sentences)
+    return " ".join(sentences + missing_note(confirmed, [manifest]))
+
+
+def _described(result: Measured) -> str:
+    return f"{result.point.name}, with {outline(result)}"
 
 
 def _winner(qualified: list[Measured], goal: Goal, is_complete: bool, is_ranked: bool) -> list[str]:

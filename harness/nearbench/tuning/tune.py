@@ -137,7 +137,7 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         winner = qualified[0] if qualified else None
         code = winner_code(plan, winner) if winner else ""
         manifest.tuning = Tuning(
-            headline(tuner.confirmed, tuner.fates, goal, manifest.finished), code, list(tuner.fates.items()), goal
+            headline(tuner.confirmed, tuner.fates, goal, manifest), code, list(tuner.fates.items()), goal
         )
         manifest.shown = manifest.finished or not _outdone_by_earlier(store, winner, goal)
         journal.save()

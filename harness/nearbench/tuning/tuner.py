@@ -91,15 +91,23 @@ class Tuner:
     def _cost(self, result: Measured) -> float:
         return self._goal.cost(result).value
 
-    def _bar(self) -> float:
-        """The cost of the best so far."""
+    def _to_beat(self, candidate: Candidate | None) -> list[Measured]:
+        """None for the first outside library, so that the verdict can name one beside a winner of our own."""
+        ours = self._journal.manifest.in_house
         qualified = self.qualified()
+        if candidate and candidate.index not in ours and all(result.point.index in ours for result in qualified):
+            return []
+        return qualified
+
+    def _bar(self, candidate: Candidate) -> float:
+        """The cost of the best so far."""
+        qualified = self._to_beat(candidate)
         return self._cost(qualified[0]) if qualified else math.inf
 
-    def _quick_bar(self) -> float:
+    def _quick_bar(self, candidate: Candidate | None = None) -> float:
         """A quick look's small batch costs more for each query, so it is held against the best's own quick look."""
-        qualified = self.qualified()
-        return max(self._bar(), self._quick_costs.get(qualified[0].point, 0)) if qualified else math.inf
+        qualified = self._to_beat(candidate)
+        return max(self._cost(qualified[0]), self._quick_costs.get(qualified[0].point, 0)) if qualified else math.inf
 
     def _left(self) -> float:
         return self._deadline - time.monotonic()
@@ -124,8 +132,8 @@ class Tuner:
     def _confirm(self, candidate: Candidate, build: KeptBuild, found: Found | None) -> Measured:
         """Recall rises with the knob, so turning it up to the first rung that passes keeps the interval's meaning."""
         has_runners_up = len(self.qualified()) > _RUNNERS_UP
-        bar = self._bar() if has_runners_up else math.inf
-        quick_bar = self._quick_bar() if has_runners_up else math.inf
+        bar = self._bar(candidate) if has_runners_up else math.inf
+        quick_bar = self._quick_bar(candidate) if has_runners_up else math.inf
         if found and candidate.knob and self._promising(found, quick_bar):
             trial = Trial(candidate, partial(build.look, queries=self._confirming), self._goal)
             found = trial.turned_up(found.params, bar)
@@ -143,14 +151,14 @@ class Tuner:
     def _try_in_full(self, prospect: Prospect) -> None:
         candidate = prospect.candidate
         goal = self._goal
-        bar = self._bar()
+        bar = self._bar(candidate)
         found = None
         with self._build(candidate, self._full, max(self._left(), _GRACE_S / 2)) as build:
             if candidate.knob or bar < math.inf:
                 # It aims a little low, because confirming can turn the knob up but never down.
                 aim = replace(goal, caution=0.5 * math.sqrt(len(self._searching) / len(self._confirming)))
                 trial = Trial(candidate, partial(build.look, queries=self._searching), aim)
-                found = trial.cheapest(prospect.start, self._quick_bar(), polish=True)
+                found = trial.cheapest(prospect.start, self._quick_bar(candidate), polish=True)
                 candidate = trial.candidate
                 cost = self._cost(found.result)
                 self._agenda.learn(prospect, cost if found.good else max(cost, bar))
@@ -162,7 +170,7 @@ class Tuner:
         self.confirmed.append(result)
         self._names[result.point] = candidate.name
         self.fates[candidate.name] = outline(result)
-        if goal.allows(result) and self._cost(result) < 0.95 * bar:
+        if goal.allows(result) and self._cost(result) < 0.95 * bar and result is self.qualified()[0]:
             # Re-ranking only k rows finds no new ones.
             idle = [candidate.without_rerank()] if 0 < result.point.wrappers.rerank <= self._k else []
             for variation in (*idle, *variations(candidate, self._problem.columns)):
@@ -181,8 +189,9 @@ class Tuner:
         """While nothing qualifies, every build is worth a try."""
         if not self.qualified():
             return None
-        bar = self._quick_bar() if prospect.sampled else self._bar()
-        return prospect.hopeless(bar) or self._dimensions.ruled_out(prospect.candidate)
+        candidate = prospect.candidate
+        bar = self._quick_bar(candidate) if prospect.sampled else self._bar(candidate)
+        return prospect.hopeless(bar) or self._dimensions.ruled_out(candidate)
 
     def _has_time(self, trials: int) -> bool:
         return self._left() > trials * _LEAST_TRIAL_S
