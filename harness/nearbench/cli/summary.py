@@ -3,8 +3,8 @@
 from nearbench.base.text import figure, listed, share
 from nearbench.cli.terminal import show, show_table
 from nearbench.report.advice import advice, busy_warning, quality_text, remarks, speed_text, standings
-from nearbench.report.charts import pareto_front
 from nearbench.report.groups import Group, groups_of
+from nearbench.report.ranks import best_of_each
 from nearbench.results.goal import Goal
 from nearbench.results.scores import ScoredRun
 
@@ -14,8 +14,13 @@ _MOST_ROWS = 60
 def _show_points(group: Group) -> None:
     results = group.measured
     if len(results) > _MOST_ROWS:
-        show(f"The best trade-offs of {len(results)} points; results.csv has them all.")
-        results = pareto_front(group, lambda result: Goal("throughput").cost(result).value)[:_MOST_ROWS]
+        show(
+            f"Each index's fastest point at recall 0.95, or else its most accurate; results.csv has all {len(results)}."
+        )
+        fastest = best_of_each(group, Goal("throughput", 0.95))
+        for result in sorted(results, key=lambda result: -result.answers.recall.value):
+            fastest.setdefault(group.family(result), result)
+        results = list(fastest.values())
     qualities = [group.quality] if group.quality else []
     rows = [
         [

@@ -10,7 +10,9 @@ from nearbench.base.text import figure, printable, share, size
 from nearbench.index.settings import adapter_params
 from nearbench.report.document import Charts
 from nearbench.report.groups import QUALITY_NAMES, Group
+from nearbench.report.ranks import families_by_speed, rank_chart
 from nearbench.report.vega import PALETTE, Spec, chart, number_axis
+from nearbench.results.goal import SPEEDS
 from nearbench.results.result import LATENCY_QUANTILES, Measured
 
 _SHAPES = (
@@ -34,6 +36,10 @@ _COSTS: dict[str, Callable[[Measured], float]] = {
     "build_s": lambda result: result.build.build_s,
 }
 _FEWEST_PCA_SIZES = 4
+# With more series than this, each index is drawn as one, and only the fastest few in colour.
+_MOST_SERIES = 12
+_COLOURED = 8
+_GREY = "#C4C9CF"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,17 @@ def series_styles(groups: list[Group]) -> dict[str, Style]:
         lap, place = divmod(indexes.index(point.index), len(PALETTE))
         shape = _SHAPES[(lap + kinds[point.index].index(kind)) % len(_SHAPES)]
         styles[printable(series)] = Style(PALETTE[place], "#FFFFFF" if point.wrappers.pca else PALETTE[place], shape)
+    return styles
+
+
+def _leaders_styles(group: Group) -> dict[str, Style]:
+    """Fastest first, which is the order of the legend. The leaders of both objectives get colours."""
+    orders = [families_by_speed(group, objective) for objective in SPEEDS]
+    families = dict.fromkeys(family for pair in zip(*orders, strict=True) for family in pair)
+    styles = {}
+    for place, family in enumerate(families):
+        colour = PALETTE[place] if place < _COLOURED else _GREY
+        styles[printable(family)] = Style(colour, colour, _SHAPES[place % len(_SHAPES)])
     return styles
 
 
@@ -139,7 +156,8 @@ def _toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
 
 class _Painter:
     def __init__(self, styles: dict[str, Style], rows: list[dict[str, Any]]) -> None:
-        names = sorted({row["series"] for row in rows})
+        drawn = {row["series"] for row in rows}
+        names = [name for name in styles if name in drawn]
         self._channels = {
             channel: {
                 "field": "series",
@@ -149,8 +167,9 @@ class _Painter:
             for channel in ("stroke", "fill", "shape")
         }
 
-    def dots(self, x: Spec, y: Spec, tips: list[str]) -> Spec:
+    def dots(self, x: Spec, y: Spec, tips: list[str], only: str = "true") -> Spec:
         return {
+            "transform": [{"filter": only}],
             "mark": {"type": "point", "size": 60, "strokeWidth": 1.5},
             "encoding": {"x": x, "y": y, "tooltip": [{"field": name} for name in tips]} | self._channels | _FADE,
         }
@@ -163,11 +182,12 @@ class _Painter:
             "encoding": {"x": x, "y": y, "stroke": self._channels["stroke"], "strokeDash": dashes} | _FADE,
         }
 
-    def bars(self, x: Spec, y: Spec, along: str) -> Spec:
+    def bars(self, x: Spec, y: Spec, along: str, only: str = "true") -> Spec:
         ends = {"x": x, "y": y}
         field = ends[along]["field"]
         ends |= {along: ends[along] | {"field": f"{field}_low"}, f"{along}2": {"field": f"{field}_high"}}
         return {
+            "transform": [{"filter": only}],
             "mark": {"type": "rule", "strokeWidth": 0.6},
             "encoding": ends | {"stroke": self._channels["stroke"]} | _FADE,
         }
@@ -201,23 +221,35 @@ def _pca_charts(rows: list[dict[str, Any]], styles: dict[str, Style], axes: dict
 
 
 def comparison_charts(group: Group, styles: dict[str, Style]) -> list[Charts]:
+    specs = {}
+    is_crowded = len({group.series(result) for result in group.measured}) > _MOST_SERIES
+    if is_crowded:
+        group = group.by_family()
+        styles = _leaders_styles(group)
+        specs = {f"Each index at its best, by {objective}": rank_chart(group, objective) for objective in SPEEDS}
     rows = _chart_data(group)
+    if is_crowded:
+        for row in rows:
+            row["is_coloured"] = styles[row["series"]].stroke != _GREY
+        rows.sort(key=lambda row: row["is_coloured"])  # so that the grey ones lie behind
     painter = _Painter(styles, rows)
     recall = _recall_axis(min(result.answers.recall.value for result in group.measured))
     throughput = number_axis("qps", "Queries a second, in one batch", log=True)
     latency = number_axis("latency_p50_ms", "Median latency, ms", log=True)
     memory = number_axis("index_bytes", "Index size, MB", log=True)
     build_time = number_axis("build_s", "Build time, s", log=True)
-    specs = {}
     for name, y in (("throughput", throughput), ("latency", latency), ("memory", memory), ("build time", build_time)):
-        bars = [painter.bars(recall, y, along) for along in "xy"] if y in (throughput, latency) else []
-        layers = [*bars, painter.lines(recall, y, f"datum.front_{y['field']}"), painter.dots(recall, y, _TIPS)]
+        front = f"datum.front_{y['field']}"
+        with_dots = front if is_crowded else "true"
+        with_bars = f"{front} && datum.is_coloured" if is_crowded else "true"
+        bars = [painter.bars(recall, y, along, with_bars) for along in "xy"] if y in (throughput, latency) else []
+        layers = [*bars, painter.lines(recall, y, front), painter.dots(recall, y, _TIPS, with_dots)]
         specs[f"Recall against {name}"] = _toggled(layers)
     against_pca = {"Recall": number_axis("recall", "Recall"), "Throughput": throughput, "Memory": memory}
     if quality := group.quality:
         name = QUALITY_NAMES[quality]
         y = against_pca[name] = number_axis(quality, name)
-        bars = [painter.bars(recall, y, "y")] if quality == "accuracy" else []
+        bars = [painter.bars(recall, y, "y")] if quality == "accuracy" and not is_crowded else []
         specs[f"{name} against recall"] = _toggled([*bars, painter.dots(recall, y, [*_TIPS, quality])])
     specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
     blocks = [Charts(specs, rows)]

@@ -168,9 +168,9 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
         Text(
             "Bars and ± are 95% intervals, and for speeds they allow for the drift between runs. Points that were "
             "timed in turns share that drift, so two may differ though their bars overlap. "
-            "In the charts, lines join each "
-            "index's best trade-offs, and hollow marks use PCA; click a legend's entries to show only "
-            "those. Queries counts those finished within the time bound."
+            "In the charts, lines join each index's best trade-offs, and hollow marks use PCA. In a large field, "
+            "only the fastest indexes have a colour. Click a legend's entries to show only those. "
+            "Queries counts those finished within the time bound."
         ),
         _every_point(groups),
         Download("results.csv", to_csv(results_table([result for run in runs for result in run.results]))),
