@@ -55,5 +55,5 @@ class Annoy:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = [k * factor for factor in (3, 30, 100, 400, 1500, 6000) if factor == 3 or k * factor < 4 * rows]
-        return [{"trees": 10, "search_k": efforts}]
+        longer = [k * factor for factor in (100, 400, 1600, 6400, 12_800)]
+        return [{"trees": [30, 100], "search_k": [30 * k, *(effort for effort in longer if effort < 4 * rows)]}]

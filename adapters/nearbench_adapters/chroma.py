@@ -72,4 +72,4 @@ class Chroma:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"m": [16, 32], "ef_search": effort_ladder(rows, k)}]
+        return [{"m": [8, 16], "ef_search": effort_ladder(rows, k)}]

@@ -55,4 +55,6 @@ class Deglib:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"dtype": "i8", "edges": [16, 32], "ef_search": effort_ladder(rows, k)}]
+        return [
+            {"dtype": "i8", "edges": edges, "ef_search": effort_ladder(rows, k)} for edges in (16, 32) if edges < rows
+        ]

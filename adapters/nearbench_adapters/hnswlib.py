@@ -26,5 +26,4 @@ class Hnswlib:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = effort_ladder(rows, k)
-        return [{"m": 12, "ef_construction": 50, "ef_search": efforts}]
+        return [{"m": [8, 16], "ef_construction": 200, "ef_search": effort_ladder(rows, k)}]

@@ -36,4 +36,4 @@ class Kannolo:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"m": [16, 32], "ef_search": effort_ladder(rows, k)}]
+        return [{"m": [8, 32], "ef_construction": 200, "ef_search": effort_ladder(rows, k)}]

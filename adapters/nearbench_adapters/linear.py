@@ -16,6 +16,5 @@ class Linear:
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         if dimensions < 48 or rows < 2000 or metric in ("manhattan", "chebyshev"):
             return [{}]
-        # The middle one first: it shows `tune` which way to go.
-        reduced = list(dict.fromkeys(max(16, dimensions // share // 8 * 8) for share in (6, 12, 3)))
-        return [{}, {"pca": reduced, "rerank": [k, 2 * k, 4 * k, 10 * k, 25 * k]}]
+        # Two builds, as every library gets at least.
+        return [{}, {"pca": min(128, dimensions // 24 * 8), "rerank": [k, 2 * k, 4 * k, 10 * k, 25 * k]}]

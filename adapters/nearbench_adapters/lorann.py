@@ -2,7 +2,7 @@ from typing import Literal
 
 import lorann
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probe_ladder, unit_rows, widened
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probes_by_depth, unit_rows, widened
 
 METRICS = {"euclidean": lorann.L2, "cosine": lorann.IP, "inner_product": lorann.IP}
 LEAST_COLUMNS = 64
@@ -51,8 +51,14 @@ class Lorann:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        clusters = list_count(rows, 2)
-        return [{"clusters": clusters, "probes": probe_ladder(clusters), "candidates": [4 * k, 20 * k]}]
+        widest = max(dimensions, LEAST_COLUMNS) // 32 * 32
+        # Few clusters and dimensions suit data of a low rank, such as pixels. Embeddings need more of both.
+        builds = (list_count(rows, 1), min(128, widest)), (list_count(rows, 4), min(256, widest))
+        return [
+            {"clusters": clusters, "global_dim": global_dim, "probes": probes, "candidates": k * depth}
+            for clusters, global_dim in builds
+            for probes, depth in probes_by_depth(clusters, (2, 4, 20, 320))
+        ]
 
 
 def _advised_dim(columns: int) -> int:

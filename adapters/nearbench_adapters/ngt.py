@@ -15,11 +15,8 @@ class Ngt:
 
     metrics = tuple(METRICS)
 
-    def __init__(
-        self, graph: Literal["anng", "onng"] = "anng", dtype: Literal["f32", "f16"] = "f32", edges: Count = 10
-    ) -> None:
+    def __init__(self, graph: Literal["anng", "onng"] = "anng", edges: Count = 10) -> None:
         self.graph = graph
-        self.object_type = "Float16" if dtype == "f16" else "Float"
         self.edges = edges
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
@@ -27,9 +24,7 @@ class Ngt:
         self.threads = threads
         with ScratchFolder() as scratch, POOLS.limit(limits=threads):
             path = f"{scratch.path}/anng"
-            ngtpy.create(
-                path, vectors.shape[1], self.edges, distance_type=METRICS[metric], object_type=self.object_type
-            )
+            ngtpy.create(path, vectors.shape[1], self.edges, distance_type=METRICS[metric])
             index = ngtpy.Index(path, log_disabled=True)
             index.batch_insert(self._prepared(vectors), num_threads=threads)
             index.save()
@@ -59,4 +54,8 @@ class Ngt:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"epsilon": [-0.1, -0.03, 0.0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2]}]
+        epsilons = [-0.05, 0.0, 0.02, 0.04, 0.06, 0.1, 0.13, 0.2, 0.3]
+        return [
+            {"graph": "anng", "edges": 10, "epsilon": epsilons},
+            {"graph": "onng", "edges": 40, "epsilon": epsilons},
+        ]

@@ -45,4 +45,5 @@ class Pynndescent:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"epsilon": [0.0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3]}]
+        epsilons = [0.0, 0.02, 0.04, 0.08, 0.13, 0.2, 0.3]
+        return [{"quantization": "sq8", "neighbors": count, "epsilon": epsilons} for count in (30, 50) if count < rows]

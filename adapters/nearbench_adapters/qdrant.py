@@ -62,4 +62,4 @@ class Qdrant:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"quantization": ["none", "int8"], "ef_search": effort_ladder(rows, k)}]
+        return [{"quantization": "int8", "m": [8, 16], "ef_search": effort_ladder(rows, k)}]

@@ -6,6 +6,7 @@ from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder,
 
 METRICS: dict[str, Any] = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 LEAST_COLUMNS = 64
+SYMPHONY_DEGREE = 32
 
 
 class Rabitq:
@@ -47,9 +48,11 @@ class Rabitq:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = effort_ladder(rows, k)
-        lists = list_count(rows, 4)
+        if rows <= SYMPHONY_DEGREE:
+            return []
+        lists = list_count(rows, 1)
         return [
-            {"method": "symphonyqg", "ef_search": efforts},
-            {"method": "ivf", "lists": lists, "nprobe": probe_ladder(lists)},
+            {"method": "symphonyqg", "bits": 32, "ef_search": effort_ladder(rows, k)},
+            {"method": "hnsw", "bits": 9, "ef_search": effort_ladder(rows, k)},
+            {"method": "ivf", "bits": 32, "lists": lists, "nprobe": probe_ladder(lists)},
         ]

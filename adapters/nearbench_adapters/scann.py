@@ -3,7 +3,7 @@ import math
 import numpy as np
 from scann import scann_ops_pybind
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probe_ladder, unit_rows
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probes_by_depth, unit_rows
 
 METRICS = {"euclidean": "squared_l2", "cosine": "dot_product", "inner_product": "dot_product"}
 FEWEST_ROWS = 16
@@ -45,5 +45,10 @@ class Scann:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        leaves = list_count(rows, 2)
-        return [{"leaves": leaves, "probes": probe_ladder(leaves), "candidates": [4 * k, 20 * k]}]
+        if rows < FEWEST_ROWS:
+            return []
+        leaves = list_count(rows, 1)
+        return [
+            {"leaves": leaves, "span": [2, 4], "probes": probes, "candidates": k * depth}
+            for probes, depth in probes_by_depth(leaves, (2, 4, 10, 80))
+        ]

@@ -39,4 +39,4 @@ class Svs:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"dtype": "f16", "degree": [16, 32], "window": effort_ladder(rows, k)}]
+        return [{"dtype": "f16", "degree": [12, 32, 64], "window": effort_ladder(rows, k)}]

@@ -44,6 +44,4 @@ class Usearch:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        efforts = effort_ladder(rows, k)
-        dtype = "i8" if metric == "cosine" and dimensions >= 128 else "f32"
-        return [{"dtype": dtype, "m": 12, "ef_construction": 50, "ef_search": efforts}]
+        return [{"dtype": "bf16", "m": [8, 16], "ef_construction": 128, "ef_search": effort_ladder(rows, k)}]

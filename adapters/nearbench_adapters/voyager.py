@@ -31,4 +31,4 @@ class Voyager:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"m": [8, 16], "ef_search": effort_ladder(rows, k)}]
+        return [{"m": [8, 16], "ef_construction": 200, "ef_search": effort_ladder(rows, k)}]

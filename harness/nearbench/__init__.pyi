@@ -26,6 +26,7 @@ from .index.helpers import writable as writable
 from .index.ladders import effort_ladder as effort_ladder
 from .index.ladders import list_count as list_count
 from .index.ladders import probe_ladder as probe_ladder
+from .index.ladders import probes_by_depth as probes_by_depth
 from .index.protocol import Count as Count
 from .index.protocol import Index as Index
 from .index.protocol import Settings as Settings

@@ -1,10 +1,24 @@
+import math
 import re
 from typing import Any
 
 import faiss
 import numpy as np
 
-from nearbench import Count, Ids, InputError, Settings, Unsupported, Vectors, effort_ladder, far_from_zero, unit_rows
+from nearbench import (
+    Count,
+    Ids,
+    InputError,
+    Settings,
+    Unsupported,
+    Vectors,
+    effort_ladder,
+    far_from_zero,
+    list_count,
+    probe_ladder,
+    probes_by_depth,
+    unit_rows,
+)
 from nearbench_adapters.faiss.parts import check_fit, knobs_of, ranks_by, set_build_effort, skip_polysemous_training
 
 METRICS = {
@@ -104,19 +118,26 @@ class Faiss:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        efforts = sorted({max(1, 2 * k // 5), *effort_ladder(rows, k)})
         proposals: list[Settings] = [{"factory": "Flat"}]
         if rows >= 1000 and metric not in ("manhattan", "chebyshev"):
-            lists = 2 ** int(rows.bit_length() / 2)
-            probes = [n for n in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n <= lists // 2]
-            proposals.append({"factory": f"IVF{lists},Flat", "nprobe": probes[:-1] or probes})
-            if dimensions >= 32 and dimensions % 4 == 0 and rows >= 10_000:
-                reduce = "PCA128," if dimensions > 512 and metric != "inner_product" else ""
-                # Four dimensions to a code scan twice as fast as two, and leave twice the rows to refine.
-                for span in (2,) if reduce or dimensions < 128 else (4, 2):
-                    factory = f"{reduce}IVF{lists},PQ{(128 if reduce else dimensions) // span}x4fs,Refine(SQ8)"
-                    proposals.append({"factory": factory, "nprobe": probes, "k_factor": 2 * span})
-        efforts = sorted({max(1, k // 3), *effort_ladder(rows, k)})
-        return [*proposals, {"factory": "HNSW16", "ef_search": efforts}]
+            lists = list_count(rows, 4)
+            proposals += [{"factory": "SQ8"}, {"factory": f"IVF{lists},Flat", "nprobe": probe_ladder(lists)[:-1]}]
+            if dimensions >= 32 and rows >= 10_000:
+                proposals += _refined_proposals(rows, dimensions)
+        return [*proposals, {"factory": "HNSW32", "ef_construction": 100, "ef_search": efforts}]
+
+
+def _refined_proposals(rows: int, dimensions: int) -> list[Settings]:
+    """Fast scans of short codes, with the best rows scored again."""
+    # Four dimensions to a code scan twice as fast as two, but are too coarse for short rows.
+    span = math.gcd(dimensions, 4 if dimensions >= 128 else 2)
+    lists = list_count(rows, 1)
+    return [
+        {"factory": f"IVF{lists},{codes},RFlat", "nprobe": probes, "k_factor": depth}
+        for codes in (f"PQ{dimensions // span}x4fs", "RaBitQfs")
+        for probes, depth in probes_by_depth(lists, (2, 4, 10, 20))
+    ]
 
 
 def _reason(error: RuntimeError) -> str:

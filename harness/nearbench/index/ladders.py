@@ -5,7 +5,7 @@ import math
 
 def effort_ladder(rows: int, k: int) -> list[int]:
     """Lengths of a graph's candidate list to propose: from k up, short of a quarter of the rows."""
-    longer = [round(k * factor) for factor in (1.5, 2, 3, 5, 8, 13, 25, 60)]
+    longer = [round(k * factor) for factor in (1.5, 2, 3, 5, 8, 13, 25, 100)]
     return sorted({k, *(effort for effort in longer if 4 * effort < rows)})
 
 
@@ -16,5 +16,19 @@ def list_count(rows: int, per_root: float) -> int:
 
 
 def probe_ladder(lists: int) -> list[int]:
-    """Numbers of lists to search: doubling, from a five-hundredth of them to half."""
-    return sorted({max(1, lists >> halvings) for halvings in range(1, 10)})
+    """Numbers of lists to search: doubling, from a 256th of them to all."""
+    return sorted(set(_probe_rungs(lists)))
+
+
+def _probe_rungs(lists: int) -> list[int]:
+    return [max(1, lists >> halvings) for halvings in range(8, -1, -1)]
+
+
+def probes_by_depth(lists: int, depths: tuple[int, int, int, int]) -> list[tuple[list[int], int]]:
+    """For an index that also re-ranks: each of four rising depths, with the numbers of lists that suit it.
+
+    A deep re-ranking of few lists is wasted, and so is a shallow one of many. Leaving those out halves the points.
+    """
+    rungs = _probe_rungs(lists)
+    windows = rungs[:5], rungs[2:6], rungs[4:8], rungs[6:]
+    return [(sorted(set(window)), depth) for window, depth in zip(windows, depths, strict=True)]
