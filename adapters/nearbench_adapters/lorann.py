@@ -52,8 +52,9 @@ class Lorann:
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         widest = max(dimensions, LEAST_COLUMNS) // 32 * 32
+        half = widest // 64 * 32
         # Few clusters and dimensions suit data of a low rank, such as pixels. Embeddings need more of both.
-        builds = (list_count(rows, 1), min(128, widest)), (list_count(rows, 4), min(256, widest))
+        builds = (list_count(rows, 1), min(128, widest)), (list_count(rows, 4), min(256, max(half, 64)))
         return [
             {"clusters": clusters, "global_dim": global_dim, "probes": probes, "candidates": k * depth}
             for clusters, global_dim in builds
