@@ -17,7 +17,7 @@ from nearbench.base.secrets import for_hashing, secrets_in
 from nearbench.base.threads import in_parallel
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import installed
-from nearbench.index.settings import BuildSettings, requirements_in
+from nearbench.index.settings import Wrappers, requirements_in
 from nearbench.results.outcome import Software
 from nearbench.running.environments import check_requirements, environment_for, with_kernels
 from nearbench.running.process import Patience, Worker, WorkerError
@@ -41,10 +41,10 @@ class Edition:
         check_requirements(requires)
         return cls(name, requires)
 
-    def environment(self, description: Description, settings: BuildSettings) -> Environment | None:
+    def environment(self, description: Description, params: Settings) -> Environment | None:
         """The one for a build."""
         environment = environment_for(self.name, self.requires, description.traits.requires)
-        return with_kernels(environment) if settings.keeps_originals else environment
+        return with_kernels(environment) if Wrappers.among(params).rerank else environment
 
 
 @dataclass

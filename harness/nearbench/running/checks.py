@@ -12,7 +12,6 @@ from nearbench.base.secrets import secrets_in
 from nearbench.index.conformance import CHECKS
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
-from nearbench.index.settings import IndexSettings
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
 
@@ -38,7 +37,7 @@ def run_checks(index: str, params: Settings, promises: Sequence[str] = CHECKS) -
             raise InputError(trouble.error)
         yield Checked("import", trouble.error)
         return
-    environment = edition.environment(description, IndexSettings.split(params, description.search).build)
+    environment = edition.environment(description, params)
     with ExitStack() as workers:
         worker = None
         for promise in promises:

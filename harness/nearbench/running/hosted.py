@@ -11,7 +11,6 @@ from nearbench.base.record import pack_arrays
 from nearbench.base.secrets import secrets_in
 from nearbench.base.threads import thread_count
 from nearbench.index.protocol import Settings
-from nearbench.index.settings import IndexSettings
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.worker.job import QUERIES, VECTORS, Trouble
@@ -40,7 +39,7 @@ class HostedIndex:
             raise _as_error(description.trouble)
         self._name = edition.name
         self._params = params
-        self._environment = edition.environment(description, IndexSettings.split(params, description.search).build)
+        self._environment = edition.environment(description, params)
         self._worker: Worker | None = None
 
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:

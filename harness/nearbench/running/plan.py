@@ -95,7 +95,7 @@ class Plan:
         description = self.descriptions[edition]
         settings = IndexSettings.split(params, description.search)
         limits = Limits(experiment.timeout, experiment.max_memory)
-        environment = edition.environment(description, settings.build)
+        environment = edition.environment(description, params)
         job = Job(edition.name, settings.build, problem.metric, threads, inputs.places, limits, environment)
         point_id = PointId(
             dataset=problem.name,
