@@ -33,8 +33,6 @@ def new_manifest(store: Store, command: Literal["run", "tune", "knn"], experimen
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         experiment=experiment_toml(experiment, store.folder),
         baseline=baseline_name(),
-        in_house=list(our_names("in_house")),
-        missing=missing_rivals(),
     )
 
 
@@ -55,6 +53,8 @@ class Journal:
     def __init__(self, store: Store, plan: Plan, command: Literal["run", "tune"]) -> None:
         self.manifest = new_manifest(store, command, plan.experiment)
         self.manifest.notes = list(dict.fromkeys(problem.source.data.summary() for problem in plan.problems))
+        self.manifest.in_house = list(our_names("in_house"))
+        self.manifest.missing = missing_rivals()
         self._store = store
         self._plan = plan
         self._entries = {point.id: entry_for(point) for point in plan.points}
