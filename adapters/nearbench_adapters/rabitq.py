@@ -41,7 +41,8 @@ class Rabitq:
             raise Unsupported(f"rabitqlib's {self.method} with {self.options}: {reason}") from None
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count | None = None, nprobe: Count | None = None) -> Ids:
-        if ef_search if self.method == "ivf" else nprobe:
+        misplaced = ef_search if self.method == "ivf" else nprobe
+        if misplaced:
             raise Unsupported("rabitqlib's ivf takes nprobe, and its graphs take ef_search")
         threads = min(self.threads, len(queries))
         return self.index.search(widened(queries, LEAST_COLUMNS), k, nprobe or ef_search, num_threads=threads)[0]
