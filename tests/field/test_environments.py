@@ -51,6 +51,7 @@ def toy_index(declared=(), **keys):
     return {"name": "mine.py:Toy", **keys}
 
 
+@pytest.mark.alone  # a point that is timed beside other tests may count as busy, and is then not reused
 def test_two_versions_share_a_chart_and_are_installed_once(experiment, capfd):
     matrix = experiment({"name": "faiss"}, {"name": "faiss", "requires": [OLD_FAISS], "rerank": [0, 20]})
     results = nearbench.run(matrix)
