@@ -1,11 +1,9 @@
 """Projection onto the principal components, without whitening."""
 
-from functools import cache
-
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from nearbench.base.arrays import Array, Vectors, read_only, row_blocks, spaced_sample, unit_rows
+from nearbench.base.axes import blas_threads, one_blas_thread, principal_axes
 from nearbench.base.errors import Unsupported
 from nearbench.base.metrics import METRICS
 from nearbench.base.threads import in_parallel, split_evenly
@@ -23,19 +21,6 @@ def check_components(components: int, rows: int, columns: int) -> None:
         raise Unsupported(f"pca = {components} is more than {rows} rows of {columns} dimensions allow")
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _scatter(rows: Array, mean: Array) -> Array:
-    """Centred first and brought near 1, rows multiply safely in float32, at twice the speed."""
-    centred = rows - mean.astype(np.float32)
-    extent = float(max(centred.max(), -centred.min())) or 1.0
-    centred /= np.float32(extent)
-    return (centred.T @ centred).astype(np.float64) * extent**2
-
-
 class Projection:
     """Rows are normalised first for cosine, and not centred for inner product."""
 
@@ -48,8 +33,9 @@ class Projection:
             for block in row_blocks(vectors, _BLOCK_VALUES):
                 mean += self._rows(vectors[block]).sum(axis=0, dtype=np.float64)
             mean /= len(vectors)
-        with _blas().limit(limits=threads):
-            axes = self._principal_axes(vectors, mean)
+        with blas_threads(threads):
+            blocks = (self._rows(vectors[block]) for block in row_blocks(vectors, _BLOCK_VALUES))
+            axes = principal_axes(blocks, mean, vectors.shape)
         self._axes = np.ascontiguousarray(axes[:, :components], np.float32)
         # Subtracting the mean after the product saves a pass, and costs precision only far from the origin.
         spread = np.sqrt(np.square(self._rows(spaced_sample(vectors, 100)) - mean).sum(axis=1).mean())
@@ -59,16 +45,6 @@ class Projection:
             self._before = mean.astype(np.float32)
         else:
             self._after = (mean @ self._axes).astype(np.float32)
-
-    def _principal_axes(self, vectors: Vectors, mean: Array) -> Array:
-        """As columns, the one of most variance first."""
-        rows, columns = vectors.shape
-        if rows < columns:
-            return np.linalg.svd(self._rows(vectors) - mean, full_matrices=False).Vh.T
-        scatter = np.zeros((columns, columns))
-        for block in row_blocks(vectors, _BLOCK_VALUES):
-            scatter += _scatter(self._rows(vectors[block]), mean)
-        return np.linalg.eigh(scatter).eigenvectors[:, ::-1]
 
     def _rows(self, rows: Vectors) -> Array:
         return unit_rows(rows) if self._normalise else rows
@@ -81,7 +57,6 @@ class Projection:
             np.matmul(part if self._before is None else part - self._before, self._axes, out=reduced[chunk])
             reduced[chunk] -= self._after
 
-        # BLAS's own threads would spin on after the product, and slow the search that follows.
-        with _blas().limit(limits=1):
+        with one_blas_thread():
             in_parallel(project, split_evenly(len(rows), self._threads, 1024, 64), self._threads)
         return read_only(reduced)
