@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import TypeVar
 
 from nearbench.base.arrays import check_count
@@ -33,6 +33,7 @@ def in_parallel(work: Callable[[_Item], object], tasks: Sequence[_Item], threads
             work(task)
         return
     waiting = deque(tasks)
+    errors: list[BaseException] = []
 
     def drain() -> None:
         try:
@@ -42,11 +43,18 @@ def in_parallel(work: Callable[[_Item], object], tasks: Sequence[_Item], threads
                 except IndexError:
                     return
                 work(task)
-        finally:
+        except BaseException as error:
+            errors.append(error)
             waiting.clear()  # after an error or Ctrl-C, the other threads stop too
 
-    with ThreadPoolExecutor(helpers) as pool:
-        others = [pool.submit(drain) for _ in range(helpers)]
+    others = [Thread(target=drain) for _ in range(helpers)]
+    try:
+        for other in others:
+            other.start()
         drain()
-    for other in others:
-        other.result()
+    finally:
+        waiting.clear()
+        for other in filter(Thread.is_alive, others):
+            other.join()
+    if errors:
+        raise errors[0]
