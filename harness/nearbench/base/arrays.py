@@ -20,6 +20,8 @@ Ids: TypeAlias = NDArray[np.integer[Any]]
 LARGEST_VALUE = 1e150
 # Finding the machine's memory takes longer than a small search.
 _SURELY_FITS = 1 << 24
+FLOAT32 = np.dtype(np.float32)
+_INT64 = np.dtype(np.int64)
 
 
 def row_blocks(matrix: Array, values: int = 1 << 17) -> Iterator[slice]:
@@ -44,7 +46,7 @@ def read_only(array: Array) -> Array:
     if not array.flags.writeable:
         return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -143,6 +145,17 @@ def as_float32(matrix: Array, shift: Array | None, name: str) -> Vectors:
     return read_only(narrow)
 
 
+def is_ready(queries: Any, width: int) -> bool:
+    """Whether `as_matrix` and `as_float32` would pass these queries unchanged. It takes a tenth of their time."""
+    return (
+        type(queries) is np.ndarray
+        and queries.dtype is FLOAT32
+        and queries.shape[1:] == (width,)
+        and queries.flags.c_contiguous
+        and math.isfinite(np.vdot(queries, queries))
+    )
+
+
 def unit_rows(matrix: Array) -> Vectors:
     """A float32 copy with rows of length 1. A zero row stays zero."""
     lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64))
@@ -155,12 +168,17 @@ def check_ids(answer: Any, queries: int, k: int, rows: int) -> Array:
     ids = np.asarray(answer)
     if ids.shape != (queries, k):
         raise Failure(f"search must return ids of shape {(queries, k)}, but returned shape {ids.shape}")
-    if ids.dtype.kind not in "iu":
+    is_int64 = ids.dtype is _INT64
+    if not is_int64 and ids.dtype.kind not in "iu":
         raise Failure(f"search must return integer ids, but returned {ids.dtype}")
-    if ids.size and (ids.min() < -1 or ids.max() >= rows):
-        stray = ids.min() if ids.min() < -1 else ids.max()
-        raise Failure(f"search must return ids in the range -1..{rows - 1}, but returned {stray}")
-    return ids.astype(np.int64, copy=False)
+    if ids.size:
+        # On one answer, `min` and `max` would take five times as long.
+        lowest = ids.item(ids.argmin())
+        highest = ids.item(ids.argmax())
+        if lowest < -1 or highest >= rows:
+            stray = lowest if lowest < -1 else highest
+            raise Failure(f"search must return ids in the range -1..{rows - 1}, but returned {stray}")
+    return ids if is_int64 else ids.astype(np.int64)
 
 
 def counted(ids: Array) -> Array:

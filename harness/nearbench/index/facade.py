@@ -2,12 +2,23 @@
 
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nearbench.base.arrays import Array, Vectors, as_float32, as_matrix, check_answers_fit, check_ids, check_k
+from nearbench.base.arrays import (
+    Array,
+    Vectors,
+    as_float32,
+    as_matrix,
+    check_answers_fit,
+    check_ids,
+    check_k,
+    is_ready,
+    read_only,
+)
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
@@ -22,6 +33,24 @@ if TYPE_CHECKING:
     from nearbench.kernels.exact import Rescorer
 
 Searcher = Callable[[Vectors, int], Any]
+
+
+@dataclass(slots=True)
+class _Call:
+    """A checked k and search parameters. Checking them again would take longer than many searches."""
+
+    params: Settings
+    search: Searcher
+    k: int
+
+    def is_repeated_by(self, k: Any, params: Settings) -> bool:
+        """By identity, since 1, 1.0 and True are equal."""
+        if type(k) is not int or k != self.k or len(params) != len(self.params):
+            return False
+        for name, value in params.items():  # noqa: SIM110 (a generator takes longer)
+            if name not in self.params or self.params[name] is not value:
+                return False
+        return True
 
 
 class CheckedIndex:
@@ -39,6 +68,7 @@ class CheckedIndex:
         self._shift: Array | None = None
         self._project: Projection | None = None
         self._rescorer: Rescorer | None = None
+        self._last_call: _Call | None = None
         self._closer: weakref.finalize | None = None
         self._promise_to_close()
 
@@ -78,13 +108,19 @@ class CheckedIndex:
         if self._shape is None:
             raise InputError("the index is not built; call build(vectors, metric, threads) first")
         rows, columns = self._shape
-        search = self.searcher(params)
-        k = check_k(k, rows)
-        prepared = as_float32(as_matrix(queries, "queries", columns), self._shift, "queries")
-        if not len(prepared):
-            return np.empty((0, k), np.int64)
-        check_answers_fit(len(prepared), k)
-        return check_ids(search(prepared, k), len(prepared), k, rows)
+        last = self._last_call
+        if last is None or not last.is_repeated_by(k, params):
+            last = self._last_call = _Call(params, self.searcher(params), check_k(k, rows))
+        if self._shift is None and is_ready(queries, columns):
+            prepared = read_only(queries)
+        else:
+            prepared = as_float32(as_matrix(queries, "queries", columns), self._shift, "queries")
+        count = len(prepared)
+        if not count:
+            return np.empty((0, last.k), np.int64)
+        if count > 1:
+            check_answers_fit(count, last.k)
+        return check_ids(last.search(prepared, last.k), count, last.k, rows)
 
     def _over_defaults(self, params: Settings) -> SearchSettings:
         names = list(self.signature.search)
@@ -105,6 +141,7 @@ class CheckedIndex:
 
     def close(self) -> None:
         self._shape = None
+        self._last_call = None
         closer = self._closer
         self._closer = None
         if closer:
