@@ -9,6 +9,7 @@ import pytest
 import nearbench
 from nearbench.base.metrics import METRICS
 from nearbench.kernels import exact
+from nearbench.kernels.panels import Packing
 from oracle import AWKWARD, assert_nearest, awkward, distances_to
 
 # rows, columns, queries, k
@@ -74,6 +75,36 @@ def test_rows_too_wide_for_8_bit_sums():
     assert_nearest(vectors, queries, "euclidean", *nearbench.exact_neighbors(vectors, queries, 3))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_scan_on_a_fine_grid_gives_the_float64_answer(kind, metric, monkeypatch):
+    monkeypatch.setattr(exact.ExactScan, "_choose_packing", lambda *_: Packing.FINE)
+    for seed, (rows, columns, count, k) in enumerate([*SHAPES, (300, 2049, 7, 20)]):
+        vectors, queries = awkward(kind, rows, columns, count, seed=seed)
+        queries[0] = awkward("every magnitude", 1, columns, 0, seed=seed)[0]
+        assert_nearest(vectors, queries, metric, *nearbench.exact_neighbors(vectors, queries, k, metric, 2))
+
+
+def test_wide_rows_get_more_bits_only_when_many_are_in_doubt():
+    rng = np.random.default_rng(0)
+    noise = rng.standard_normal((4100, 2048), np.float32)
+    flat = noise[:, :8] @ noise[:8]
+
+    def chosen(data, k):
+        return exact.ExactScan(data[:4000], "euclidean", 1)._choose_packing(data[4000:], k)
+
+    assert [chosen(flat, 10), chosen(noise, 100), chosen(noise, 3000)] == [Packing.CODED, Packing.FINE, Packing.FLOAT]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_scan_of_single_queries_keeps_nothing_from_the_last(kind, metric):
+    vectors, queries = awkward(kind, 3000, 9, 6)
+    scan = exact.ExactScan(vectors, metric, 1)
+    for query, k in zip(queries, (4, 4, 4, 700, 700, 1), strict=True):
+        assert_nearest(vectors, query[None], metric, *scan.search(query[None], k))
+
+
 def test_no_queries():
     ids, distances = nearbench.exact_neighbors(np.eye(3), np.empty((0, 3)), 2)
     assert ids.shape == distances.shape == (0, 2)
@@ -113,7 +144,7 @@ def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
 def test_the_portable_path_passes_the_same_tests():
     portable = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     portable.pop("PYTEST_XDIST_WORKER", None)
-    files = [__file__, __file__.replace("test_exact", "test_kdtree")]
+    files = [__file__.replace("test_exact", name) for name in ("test_exact", "test_kdtree")]
     command = [sys.executable, "-m", "pytest", "-q", "--numprocesses=0", *files, "-k", "test_scan or lowest_id"]
     done = subprocess.run(command, env=portable, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]

@@ -34,7 +34,7 @@ CANDIDATE_FIELDS = 3
 
 
 class Scratch(NamedTuple):
-    words: Array  # (tiles, words, TILE_QUERIES): the queries, packed
+    words: Array  # (tiles, TILE_QUERIES, words): the queries, packed
     visits: Array  # (tiles, 1 + words): the words that each tile needs
     aims: Array  # (queries, AIM_FIELDS)
     terms: Array  # (queries, QUERY_FIELDS)
@@ -50,30 +50,32 @@ class Scratch(NamedTuple):
     measured: Array  # their distances
 
 
-def capacity(k: int, columns: int) -> int:
-    """Room for candidates. Distances crowd together in many dimensions, and more rows stay in doubt."""
-    return int((2 * k + 256) * (1 + min(columns, 8192) / 512))
+def capacity(k: int, columns: int, packing: Packing) -> int:
+    """Room for candidates. Distances crowd together in many dimensions, and 8 bits leave more rows in doubt."""
+    crowding = min(columns, 8192) / 512 if packing == Packing.CODED else 0
+    return int((2 * k + 256) * (1 + crowding))
 
 
 def new_scratch(queries: int, columns: int, k: int, packing: Packing) -> Scratch:
     tiles = math.ceil(queries / TILE_QUERIES)
     words = words_in_row(columns, packing)
+    room = capacity(k, columns, packing)
     stored = aligned_zeros((TILE_QUERIES * FLOAT_PANEL_ROWS + queries * heap_width(k),), np.float64)
     return Scratch(
-        words=np.zeros((tiles, words, TILE_QUERIES * (2 if packing == Packing.FLOAT else 1)), np.int32),
+        words=np.zeros((tiles, TILE_QUERIES, words * (2 if packing == Packing.FLOAT else 1)), np.int32),
         visits=np.empty((tiles, 1 + words), np.int32),
         aims=np.zeros((tiles * TILE_QUERIES, AIM_FIELDS), np.float32),
         terms=np.empty((queries, QUERY_FIELDS)),
         limits=stored[TILE_QUERIES * FLOAT_PANEL_ROWS :].reshape(queries, heap_width(k)),
-        candidates=np.empty((queries, capacity(k, columns), CANDIDATE_FIELDS)),
+        candidates=np.empty((queries, room, CANDIDATE_FIELDS)),
         counts=np.zeros(queries, np.int64),
         cursors=np.empty(queries, np.int64),
         sums=stored[: TILE_QUERIES * FLOAT_PANEL_ROWS].view(np.int32).reshape(TILE_QUERIES, -1),
         masks=np.empty(TILE_QUERIES, np.int64),
-        values=np.empty(columns),
+        values=aligned_zeros((columns,), np.float64),
         codes=np.zeros(4 * words, np.uint8),
-        chosen=np.empty(capacity(k, columns), np.int64),
-        measured=np.empty(capacity(k, columns)),
+        chosen=np.empty(room, np.int64),
+        measured=np.empty(room),
     )
 
 
@@ -165,15 +167,18 @@ def settle(
 
 
 @inlined
-def settle_all(metric: int, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array) -> None:
+def settle_all(metric: int, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array) -> int:
     rows = row_count(block.rows)
     columns = len(scratch.values)
     waiting = 0
     for query in range(len(ids)):
         waiting += scratch.counts[query]
     # Long rows that several queries need are measured while they are in the cache.
-    shared = columns >= 512 and waiting > 10 * rows
+    shared = columns >= 512 and waiting > 2 * rows
     together = len(ids) if shared else 1
     stretch = 1 + _SHARED_BYTES // (4 * columns) if shared else rows
+    measured = 0
     for first in range(0, len(ids), together):
-        settle(metric, block, queries, scratch, first, first + together, stretch, np.int64(0), ids, distances)
+        last = first + together
+        measured += settle(metric, block, queries, scratch, first, last, stretch, np.int64(0), ids, distances)
+    return measured

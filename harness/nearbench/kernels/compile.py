@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event, types
 from numba.core.caching import FunctionCache
@@ -123,6 +124,17 @@ def add(_: Any, total: Any, term: Any) -> Any:
 
 
 @intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """In the type of `total`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        product = builder.fmul(*values[1:], flags=("contract",))
+        return builder.fadd(values[0], product, flags=("reassoc", "nsz", "contract"))
+
+    return total(total, total, total), emit
+
+
+@intrinsic
 def larger(_: Any, left: Any, right: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return call(builder, "llvm.maxnum.f64", ir.DoubleType(), *values, fastmath=("nnan", "nsz"))
@@ -139,10 +151,28 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def bit_count(_: Any, mask: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
+
+    return types.int64(types.int64), emit
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    read, keep_close, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_close, data)
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
-        read, keep_close, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_close, data)
+        emit_prefetch(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return types.void(types.int64), emit
+
+
+@inlined
+def fetch(values: Any) -> None:
+    """Start to bring a contiguous array into the cache."""
+    for offset in range(0, values.nbytes, 64):
+        prefetch(np.int64(values.ctypes.data) + offset)

@@ -6,19 +6,20 @@ import numpy as np
 
 from nearbench.base.arrays import Array, read_only, row_blocks
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
-from nearbench.kernels.compile import add, helper, inlined, kernel, larger, prefetch
+from nearbench.kernels.compile import add, add_product, helper, inlined, kernel, larger, prefetch
 from nearbench.kernels.heap import offer, sort_heap
 
-_STORED_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
+_STORED_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8), np.dtype(np.int16))
 _NOTHING = [read_only(np.empty((0, 0), dtype)) for dtype in _STORED_TYPES]
 
 
 class Rows(NamedTuple):
-    """A matrix in one of three types, the other two empty, so that each kernel compiles once."""
+    """A matrix in one of four types, the others empty, so that each kernel compiles once."""
 
     singles: Array
     doubles: Array
     octets: Array
+    shorts: Array
 
 
 def stored_type(matrix: Array) -> np.dtype:
@@ -47,7 +48,13 @@ def compact(matrix: Array) -> Array:
 
 @inlined
 def row_count(rows: Rows) -> int:
-    return len(rows.singles) + len(rows.doubles) + len(rows.octets)
+    return len(rows.singles) + len(rows.doubles) + len(rows.octets) + len(rows.shorts)
+
+
+@inlined
+def single_rows(matrix: Array, other: Rows) -> Rows:
+    """`as_rows` of a read-only float32 matrix, inside a kernel. Any `other` lends its types."""
+    return Rows(matrix, other.doubles[:0], other.octets[:0], other.shorts[:0])
 
 
 @inlined
@@ -63,12 +70,14 @@ def load_row(rows: Rows, row: int, metric: int, values: Array) -> None:
         _copy(rows.singles[row], values)
     elif len(rows.doubles):
         _copy(rows.doubles[row], values)
-    else:
+    elif len(rows.octets):
         _copy(rows.octets[row], values)
+    else:
+        _copy(rows.shorts[row], values)
     if metric == COSINE:
         squares = 0.0
         for column in range(len(values)):
-            squares = add(squares, values[column] * values[column])
+            squares = add_product(squares, values[column], values[column])
         factor = 1 / np.sqrt(squares) if squares else 0.0
         for column in range(len(values)):
             values[column] *= factor
@@ -76,25 +85,27 @@ def load_row(rows: Rows, row: int, metric: int, values: Array) -> None:
 
 @inlined
 def _distance(metric: int, query: Array, vector: Array) -> float:
-    total = 0.0
+    if metric == MANHATTAN:
+        gaps = 0.0
+        for column in range(len(query)):
+            gaps = add(gaps, abs(query[column] - vector[column]))
+        return gaps
+    if metric == CHEBYSHEV:
+        widest = 0.0
+        for column in range(len(query)):
+            widest = larger(widest, abs(query[column] - vector[column]))
+        return widest
+    real = query.dtype.type
+    total = squares = real(0)
     if metric == EUCLIDEAN:
         for column in range(len(query)):
-            gap = query[column] - vector[column]
-            total = add(total, gap * gap)
+            gap = query[column] - real(vector[column])
+            total = add_product(total, gap, gap)
         return np.sqrt(total)
-    if metric == MANHATTAN:
-        for column in range(len(query)):
-            total = add(total, abs(query[column] - vector[column]))
-        return total
-    if metric == CHEBYSHEV:
-        for column in range(len(query)):
-            total = larger(total, abs(query[column] - vector[column]))
-        return total
-    squares = 0.0
     for column in range(len(query)):
-        value = np.float64(vector[column])
-        total = add(total, query[column] * value)
-        squares = add(squares, value * value)
+        value = real(vector[column])
+        total = add_product(total, query[column], value)
+        squares = add_product(squares, value, value)
     if metric == INNER_PRODUCT:
         return 0.0 - total
     return max(0.0, 1 - total / np.sqrt(squares)) if squares else 1.0
@@ -116,13 +127,18 @@ def _measure(metric: int, query: Array, matrix: Array, chosen: Array, distances:
 
 @helper
 def measure(metric: int, query: Array, rows: Rows, chosen: Array, distances: Array) -> None:
-    """Distances from a query, as `load_row` gives it, to the chosen rows. Row -1 is infinitely far."""
+    """Distances from a query, as `load_row` gives it, to the chosen rows. Row -1 is infinitely far.
+
+    The arithmetic is that of the query's type, so a float32 query is quicker and not exact.
+    """
     if len(rows.singles):
         _measure(metric, query, rows.singles, chosen, distances)
     elif len(rows.doubles):
         _measure(metric, query, rows.doubles, chosen, distances)
-    else:
+    elif len(rows.octets):
         _measure(metric, query, rows.octets, chosen, distances)
+    else:
+        _measure(metric, query, rows.shorts, chosen, distances)
 
 
 @kernel

@@ -1,21 +1,24 @@
 """Exact search from Python: blocks, threads, and the choice of packing."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import Array, as_matrix, check_answers_fit, check_k
-from nearbench.base.metrics import METRICS, check_metric
+from nearbench.base.arrays import FLOAT32, Array, as_matrix, check_answers_fit, check_k, read_only, spaced_sample
+from nearbench.base.metrics import CHEBYSHEV, MANHATTAN, METRICS, check_metric
 from nearbench.base.threads import in_parallel, split_evenly, thread_count
 from nearbench.kernels.candidates import capacity, new_scratch
 from nearbench.kernels.distance import as_rows, compact, measure_candidates, stored_type
 from nearbench.kernels.heap import empty_heaps, merge_and_sort
 from nearbench.kernels.panels import Block, Packing, pack, packed_row_bytes
-from nearbench.kernels.quantize import MOST_CODED_COLUMNS, fit_grid
+from nearbench.kernels.pinned import Spares
+from nearbench.kernels.quantize import MOST_CODED_COLUMNS, Grid, fit_grid
 from nearbench.kernels.scan import scan
+from nearbench.kernels.single import Single, new_single, scan_single
 from nearbench.kernels.tile import TILE_QUERIES
 
 _BLOCK_BYTES = 32 << 20
@@ -23,6 +26,23 @@ _BLOCK_BYTES = 32 << 20
 _FEW_QUERIES = 4
 # Starting a thread costs about 0.1 ms, the time to read this many codes.
 _WORTH_A_THREAD = 6_000_000
+# The candidates that the queries of one chunk may hold.
+_CHUNK_CANDIDATES = 4_000_000
+# From this many columns and queries, a trial on one row in _TRIAL_STRIDE chooses the packing.
+_TRIAL_COLUMNS = 512
+_TRIAL_QUERIES = 48
+_TRIAL_STRIDE = 16
+# The time for one wide row and one query, beside that in an 8-bit tile. Rows measured one by one wait for memory.
+_FINE_COST = 2.3
+_FLOAT_COST = 12
+_MEASURING_COST = 40
+
+
+class _Found(NamedTuple):
+    ids: Array
+    distances: Array
+    gave_up: Array  # the queries whose rows of the two arrays above are not to be used
+    measured: int  # the distances that were measured one by one
 
 
 class ExactScan:
@@ -37,20 +57,61 @@ class ExactScan:
         self._kept = None
         if keep and self._packing == Packing.CODED:
             self._kept = [pack(vectors, 0, self._metric, self._grid, Packing.CODED, threads)]
+        self._is_small = self._kept is not None and self._threads_for(1, Packing.CODED) == 1
+        self._spares: Spares[Single] = Spares()
 
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
         """(ids, distances), each (queries, k), nearest first, ties to the lowest id."""
+        if self._is_small and len(queries) == 1 and queries.dtype is FLOAT32 and queries.flags.c_contiguous:
+            ids = np.empty((1, k), np.int64)
+            distances = np.empty((1, k))
+            single = self._spares.take(k, self._new_single)
+            is_done = scan_single(single, read_only(queries), ids, distances)
+            self._spares.give_back(k, single)
+            if is_done:
+                return ids, distances
         check_answers_fit(len(queries), k)
-        if self._kept is None and len(queries) < _FEW_QUERIES:
-            return self._sweep(queries, k, Packing.NONE)[:2]
-        # With long rows and such a k, a tenth of the rows would be measured one by one, and a tile is cheaper.
-        rows, columns = self._vectors.shape
-        many = 40 * k > rows and columns >= 512 and len(queries) >= 3 * _FEW_QUERIES and not self._grid.whole
-        ids, distances, gave_up = self._sweep(queries, k, Packing.FLOAT if many else self._packing)
+        ids, distances, gave_up, _ = self._sweep(queries, k, self._choose_packing(queries, k))
         if len(gave_up):
             packing = Packing.FLOAT if len(gave_up) >= 3 * _FEW_QUERIES else Packing.NONE
-            ids[gave_up], distances[gave_up], _ = self._sweep(queries[gave_up], k, packing)
+            ids[gave_up], distances[gave_up], *_ = self._sweep(queries[gave_up], k, packing)
         return ids, distances
+
+    def _new_single(self, k: int) -> Single:
+        assert self._kept
+        return new_single(self._metric, self._grid, self._kept[0][0], k, self._first_credit(k))
+
+    def _choose_packing(self, queries: Array, k: int) -> Packing:
+        if self._kept is None and len(queries) < _FEW_QUERIES:
+            return Packing.NONE
+        rows, columns = self._vectors.shape
+        if self._packing != Packing.CODED or columns < _TRIAL_COLUMNS or len(queries) < _TRIAL_QUERIES:
+            return self._packing
+        if self._grid.whole:
+            return Packing.CODED
+        trial = copy.copy(self)
+        trial._vectors = self._vectors[::_TRIAL_STRIDE]
+        trial._kept = None
+        asked = spaced_sample(queries, TILE_QUERIES)
+        found = trial._sweep(asked, math.ceil(k / _TRIAL_STRIDE), Packing.CODED)
+        in_doubt = found.measured / (len(asked) * len(trial._vectors))
+        costs = {Packing.CODED: 1 + _MEASURING_COST * in_doubt, Packing.FLOAT: _FLOAT_COST}
+        if self._metric not in (MANHATTAN, CHEBYSHEV):
+            costs[Packing.FINE] = _FINE_COST + _MEASURING_COST * k / rows
+        return min(costs, key=costs.__getitem__)
+
+    def _grid_for(self, packing: Packing) -> Grid:
+        return self._grid._replace(fine=True) if packing == Packing.FINE else self._grid
+
+    def _threads_for(self, queries: int, packing: Packing) -> int:
+        rows, columns = self._vectors.shape
+        work = rows * (columns + 32) * math.ceil(queries / TILE_QUERIES) * (1 if packing == Packing.CODED else 4)
+        return self._threads if work > _WORTH_A_THREAD else 1
+
+    def _first_credit(self, k: int) -> float:
+        """Well-rounded data needs a few times k ln(rows / k) hits."""
+        rows, columns = self._vectors.shape
+        return 1000 + 16 * k * (1 + math.log(rows / k)) + rows * (0.001 + columns / 7500)
 
     def _stream(self, packing: Packing) -> Iterator[list[Block]]:
         vectors = self._vectors
@@ -59,36 +120,28 @@ class ExactScan:
         if stored_type(vectors) != vectors.dtype or not vectors.flags.c_contiguous:
             row_bytes += columns * stored_type(vectors).itemsize  # a converted copy
         for span in split_evenly(len(vectors), 1, max(64, _BLOCK_BYTES // max(row_bytes, 1))):
-            yield pack(vectors[span], span.start, self._metric, self._grid, packing, self._threads)
+            yield pack(vectors[span], span.start, self._metric, self._grid_for(packing), packing, self._threads)
 
-    def _sweep(self, queries: Array, k: int, packing: Packing) -> tuple[Array, Array, Array]:
-        rows, columns = self._vectors.shape
+    def _sweep(self, queries: Array, k: int, packing: Packing) -> _Found:
+        columns = self._vectors.shape[1]
         count = len(queries)
-        work = rows * (columns + 32) * math.ceil(count / TILE_QUERIES) * (1 if packing == Packing.CODED else 4)
-        threads = self._threads if work > _WORTH_A_THREAD else 1
+        grid = self._grid_for(packing)
+        threads = self._threads_for(count, packing)
         # Few queries share out the rows, many share out themselves.
         parts = threads if count < 2 * TILE_QUERIES * threads else 1
-        most = max(TILE_QUERIES, min(480, 1_500_000 // capacity(k, columns)))
+        most = max(TILE_QUERIES, min(504, _CHUNK_CANDIDATES // capacity(k, columns, packing)))
         chunks = split_evenly(count, threads // parts, most, TILE_QUERIES)
         ids, distances = empty_heaps(parts, count, k)
         credit = np.empty((parts, count))
-        # Well-rounded data needs a few times k ln(rows / k) hits.
-        fair = 16 * k * (1 + math.log(rows / k)) + rows * (0.001 + columns / 7500)
-        credit.fill(1000 + fair if packing == Packing.CODED else math.inf)
+        credit.fill(self._first_credit(k) if packing.is_coded else math.inf)
+        measured = []
 
         def scan_chunk(blocks: list[Block], task: tuple[int, slice]) -> None:
             part, chunk = task
             scratch = new_scratch(chunk.stop - chunk.start, columns, k, packing)
+            asked = as_rows(queries[chunk])
             heaps = ids[part, chunk], distances[part, chunk]
-            scan(
-                self._metric,
-                self._grid,
-                blocks[part],
-                as_rows(queries[chunk]),
-                scratch,
-                *heaps,
-                credit[part, chunk],
-            )
+            measured.append(scan(self._metric, grid, blocks[part], asked, scratch, *heaps, credit[part, chunk]))
 
         kept = self._kept if packing == Packing.CODED else None
         packed: Iterable[list[Block]] = kept or self._stream(packing)
@@ -99,7 +152,8 @@ class ExactScan:
             del whole, pieces, blocks  # before the next block is packed
         sorters = threads if ids.size > 20_000 else 1
         in_parallel(lambda chunk: merge_and_sort(ids, distances, chunk.start, chunk.stop), chunks, sorters)
-        return ids[0, :, -k:].copy(), distances[0, :, -k:].copy(), (credit.min(axis=0) < 0).nonzero()[0]
+        gave_up = (credit.min(axis=0) < 0).nonzero()[0]
+        return _Found(ids[0, :, -k:].copy(), distances[0, :, -k:].copy(), gave_up, sum(measured))
 
 
 def exact_neighbors(

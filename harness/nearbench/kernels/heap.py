@@ -35,6 +35,13 @@ def empty_heaps(*shape: int) -> tuple[Array, Array]:
     return ids, distances
 
 
+@inlined
+def empty_heap(ids: Array, distances: Array, k: int) -> None:
+    for slot in range(len(ids)):
+        ids[slot] = -1
+        distances[slot] = np.inf if slot < k else -np.inf
+
+
 @intrinsic
 def _shift_in(_: Any, ids: Any, distances: Any, row: Any, distance: Any) -> Any:
     """Entries worse than the newcomer move up one slot, and the root drops out. `ids` may be None."""
@@ -122,6 +129,13 @@ def sort_heap(ids: Array, distances: Array) -> None:
         row, distance = ids[last], distances[last]
         ids[last], distances[last] = ids[0], distances[0]
         _sink(ids, distances, last, row, distance)
+
+
+@inlined
+def copy_last(heap: Array, answer: Array) -> None:
+    """The k best of a sorted heap."""
+    for slot in range(len(answer)):
+        answer[slot] = heap[np.uint64(len(heap) - len(answer) + slot)]
 
 
 @kernel

@@ -19,6 +19,11 @@ class Packing(IntEnum):
     CODED = 0  # 8-bit codes with bounds: the fast way
     FLOAT = 1  # float64: for queries whose bounds prune too little
     NONE = 2  # row by row: for so few queries that packing would not pay
+    FINE = 3  # 16-bit codes with bounds: for wide rows that 8 bits leave in doubt
+
+    @property
+    def is_coded(self) -> bool:
+        return self in (Packing.CODED, Packing.FINE)
 
 
 class Block(NamedTuple):
@@ -30,14 +35,14 @@ class Block(NamedTuple):
 
 
 def words_in_row(columns: int, packing: Packing) -> int:
-    if packing == Packing.CODED:
-        return math.ceil(columns / 4)
+    if packing.is_coded:
+        return math.ceil(columns / (2 if packing == Packing.FINE else 4))
     return columns if packing == Packing.FLOAT else 0
 
 
 def packed_row_bytes(columns: int, packing: Packing) -> int:
     """With word 0, and for codes the gate and the offset."""
-    if packing == Packing.CODED:
+    if packing.is_coded:
         return 4 * (1 + words_in_row(columns, packing) + GATE_FIELDS) + 8
     return 8 * (1 + columns) if packing == Packing.FLOAT else 0
 
@@ -46,7 +51,7 @@ def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packin
     """Pack `vectors`; return the whole block, then the same split in `threads` parts."""
     count, columns = vectors.shape
     rows = as_rows(vectors)
-    coded = packing == Packing.CODED
+    coded = packing.is_coded
     height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
     panels = math.ceil(count / height)
     panel_words = 0 if packing == Packing.NONE else 1 + words_in_row(columns, packing)
@@ -80,7 +85,7 @@ def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) ->
             panel = row // CODED_PANEL_ROWS
             lane = row % CODED_PANEL_ROWS
             scale, offset, error, length = round_row(metric, grid, values, codes)
-            if metric != MANHATTAN and metric != CHEBYSHEV:
+            if metric != MANHATTAN and metric != CHEBYSHEV and not grid.fine:
                 # The multiply-add takes the row signed; starting from this sum cancels the query's bias.
                 total = np.int64(0)
                 for column in range(len(values)):

@@ -6,6 +6,9 @@ is the tile's integer result. By the triangle inequality the true distance lies 
 errors of it; for inner product, Cauchy-Schwarz gives `slack_q * slack_x`. The errors are measured,
 not assumed, so any grid is correct and a poor one is only slow. Small whole numbers round with no
 error at all, and their bounds meet.
+
+In many dimensions, distances crowd together and 8 bits leave too many rows in doubt. A fine grid has
+16-bit codes, for the metrics that are dot products. Its tile takes twice as long.
 """
 
 from typing import NamedTuple
@@ -14,11 +17,13 @@ import numpy as np
 
 from nearbench.base.arrays import Array, spaced_sample, unit_rows
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
-from nearbench.kernels.compile import add, helper, inlined, larger
+from nearbench.kernels.compile import add, add_product, helper, inlined, larger
 from nearbench.kernels.tile import AIM_PER_OFFSET, AIM_PER_SLACK, AIM_THRESHOLD
 
 # Wider rows could overflow the tile's 32-bit sums.
 MOST_CODED_COLUMNS = 65_000
+# The product of two rows of fine codes of this length, with their rounding, fits those sums.
+_FINE_LENGTH = 46_000
 # Covers the rounding of the tile's float32 test: a few operations of 6e-8 each.
 _FLOAT32_ROUNDING = 2e-6
 # Past this, in grid units, squares could overflow float32, and the row skips the tile's test.
@@ -37,6 +42,7 @@ class Grid(NamedTuple):
     gain: float  # a power of two, so that applying it is exact
     step: float  # shared by all rows, or 0 where each row has its own scale
     whole: bool
+    fine: bool = False
 
 
 def fit_grid(vectors: Array, metric: int) -> Grid:
@@ -64,22 +70,17 @@ def fit_grid(vectors: Array, metric: int) -> Grid:
 
 @helper
 def round_row(metric: int, grid: Grid, values: Array, codes: Array) -> tuple[float, float, float, float]:
-    """Fill `codes` (biased by 128) and return the row's scale, offset, error and length."""
+    """Fill `codes` and return the row's scale, offset, error and length. 8-bit codes are biased by 128."""
     centre = grid.centre
     gain = grid.gain
-    scale = grid.step
     columns = len(values)
-    if not scale:
-        extent = 1e-8
-        for column in range(columns):
-            extent = larger(extent, abs(values[column] * gain - centre[column]))
-        scale = np.float64(np.float32(min(extent, _LONGEST) / 127))
+    scale = grid.step or _own_scale(grid, values)
     inverse = 1 / scale
-    squares = error = offset = 0.0
+    error = offset = 0.0
     if metric == MANHATTAN or metric == CHEBYSHEV:  # noqa: SIM109 (numba compiles `in` slowly)
         widest = 0.0
         for column in range(columns):
-            code, miss = _round(values[column] * gain, centre[column], scale, inverse)
+            code, miss = _round(values[column] * gain, centre[column], scale, inverse, 127.0)
             codes[column] = np.int32(code) + 128
             offset = add(offset, code + 128)
             error = add(error, abs(miss))
@@ -91,11 +92,12 @@ def round_row(metric: int, grid: Grid, values: Array, codes: Array) -> tuple[flo
             error = widest
         length = 255.0 * columns * scale + error
     else:
-        for column in range(columns):
-            code, miss = _round(values[column] * gain, centre[column], scale, inverse)
-            codes[column] = np.int32(code) + 128
-            squares = add(squares, code * code)
-            error = add(error, miss * miss)
+        if grid.fine:
+            # A row too long for its scale could overflow the sums, so it gets zeros and an error to match.
+            inverse = inverse if scale < _LONGEST / 128 else 0.0
+            squares, error = _round_for_products(grid, values, scale, inverse, 32767.0, 0, codes.view(np.int16))
+        else:
+            squares, error = _round_for_products(grid, values, scale, inverse, 127.0, 128, codes)
         offset = squares * scale * scale
         error = np.sqrt(error)
         length = np.sqrt(offset) + error
@@ -115,15 +117,42 @@ def round_row(metric: int, grid: Grid, values: Array, codes: Array) -> tuple[flo
 
 
 @inlined
-def _round(value: float, centre: float, scale: float, inverse: float) -> tuple[float, float]:
-    code = np.rint(-larger(-larger((value - centre) * inverse, -128.0), -127.0))
+def _own_scale(grid: Grid, values: Array) -> float:
+    extent = 1e-8
+    squares = 0.0
+    for column in range(len(values)):
+        value = values[column] * grid.gain - grid.centre[column]
+        extent = larger(extent, abs(value))
+        squares = add_product(squares, value, value)
+    scale = max(extent / 32767, np.sqrt(squares) / _FINE_LENGTH) if grid.fine else extent / 127
+    return np.float64(np.float32(min(scale, _LONGEST / 127)))
+
+
+@inlined
+def _round(value: float, centre: float, scale: float, inverse: float, top: float) -> tuple[float, float]:
+    code = np.rint(-larger(-larger((value - centre) * inverse, -top - 1), -top))
     return code, value - (centre + scale * code)
+
+
+@inlined
+def _round_for_products(
+    grid: Grid, values: Array, scale: float, inverse: float, top: float, bias: int, codes: Array
+) -> tuple[float, float]:
+    """The sums of the squares of the codes, and of their errors."""
+    squares = error = 0.0
+    for column in range(len(values)):
+        code, miss = _round(values[column] * grid.gain, grid.centre[column], scale, inverse, top)
+        codes[column] = np.int32(code) + bias
+        squares = add_product(squares, code, code)
+        error = add_product(error, miss, miss)
+    return squares, error
 
 
 @inlined
 def _product_terms(grid: Grid, length: float) -> tuple[float, float]:
     """A row's typical error for each unit of length, and its share of a dot product's rounding."""
-    return 2.0**-12 if grid.whole else 2.0**-7, np.sqrt(1e-15 * len(grid.centre)) * (length + grid.centre_length)
+    typical = 2.0**-12 if grid.whole or grid.fine else 2.0**-7
+    return typical, np.sqrt(1e-15 * len(grid.centre)) * (length + grid.centre_length)
 
 
 @inlined

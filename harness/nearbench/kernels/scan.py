@@ -29,6 +29,7 @@ from nearbench.kernels.quantize import (
 )
 from nearbench.kernels.tile import (
     CODED_PANEL_ROWS,
+    FINE_KIND,
     FLOAT_KINDS,
     FLOAT_PANEL_ROWS,
     GATE_SCALE,
@@ -46,12 +47,11 @@ _STRETCH_BYTES = 256 * 1024
 def _list_visits(skip_zeros: bool, words: Array, visits: Array) -> None:
     """Leave out words that are zero in all of a tile's queries, as half are in sparse data: they add nothing."""
     count = 0
-    for word in range(len(words)):
+    for word in range(len(visits) - 1):
         bits = np.int32(not skip_zeros)
-        for member in range(words.shape[1]):
-            words[count, member] = words[word, member]
-            bits |= words[word, member]
-        visits[count + 1] = word + 1
+        for member in range(TILE_QUERIES):
+            bits |= words[member, word]
+        visits[count + 1] = word
         count += bits != 0
     visits[0] = count
 
@@ -90,7 +90,6 @@ def _measure_every_row(
 
 @helper
 def _pack_queries(metric: int, grid: Grid, coded: bool, queries: Rows, scratch: Scratch, distances: Array) -> None:
-    float_words = scratch.words.view(np.float64)
     code_words = scratch.codes.view(np.int32)
     for query in range(len(distances)):
         number = query // TILE_QUERIES
@@ -106,11 +105,12 @@ def _pack_queries(metric: int, grid: Grid, coded: bool, queries: Rows, scratch: 
             terms[QUERY_OFFSET] = offset
             terms[QUERY_SLACK] = slack
             for word in range(len(code_words)):
-                scratch.words[number, word, member] = code_words[word]
+                scratch.words[number, member, word] = code_words[word]
             aim(metric, grid.gain, terms, distances[query, 0], scratch.aims[query])
         else:
+            float_words = scratch.words[number, member].view(np.float64)
             for column in range(len(scratch.values)):
-                float_words[number, column, member] = scratch.values[column]
+                float_words[column] = scratch.values[column]
             _aim_floats(metric, distances[query, 0], scratch.aims[query])
     for number in range(len(scratch.words)):
         _list_visits(coded and metric != CHEBYSHEV, scratch.words[number], scratch.visits[number])
@@ -156,20 +156,26 @@ def _take_hits(metric: int, gain: float, block: Block, panel: int, scratch: Scra
 @kernel
 def scan(
     metric: int, grid: Grid, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array, credit: Array
-) -> None:
-    """Bring the heaps up to date with `block`. A query has given up when its credit is below zero."""
+) -> int:
+    """Bring the heaps up to date with `block`, and return how many distances were measured one by one.
+
+    A query has given up when its credit is below zero.
+    """
     words = block.words
     gates = block.gates
     rows = row_count(block.rows)
     count = len(ids)
     if not words.shape[1]:
         _measure_every_row(metric, block, queries, scratch, ids, distances)
-        return
+        return rows * count
     coded = len(block.offsets) > 0
     capacity = len(scratch.chosen)
     sums = scratch.sums
     masks = scratch.masks
     kind = metric if coded else metric + FLOAT_KINDS
+    if grid.fine:
+        kind = FINE_KIND
+    measured_so_far = 0
     height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
     _pack_queries(metric, grid, coded, queries, scratch, distances)
     # The unit of credit is the time to handle one hit, about 6 ns. Each panel that a query passes earns it
@@ -199,8 +205,9 @@ def scan(
                         room = 2 * capacity // 3
                         measured = settle(metric, block, queries, scratch, query, query + 1, rows, room, ids, distances)
                         credit[query] -= measuring_cost * measured
+                        measured_so_far += measured
                     credit[query] -= _take_hits(metric, grid.gain, block, panel, scratch, query, member)
     for query in range(count):
         if credit[query] < 0:
             scratch.counts[query] = 0
-    settle_all(metric, block, queries, scratch, ids, distances)
+    return measured_so_far + settle_all(metric, block, queries, scratch, ids, distances)

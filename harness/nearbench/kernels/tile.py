@@ -1,16 +1,18 @@
 """The innermost step: a few queries against one panel of rows, with every sum in a register.
 
-A panel stores its rows word by word: word 0 of each row, then word 1, and so on. A word is four
-8-bit codes or one float64, so a SIMD lane belongs to one row and no sum crosses lanes. Word 0 is
-where a row's sums start. The sums are tested in their registers too, and the caller gets a bit mask
-of the rows worth a closer look.
+A panel stores its rows word by word: word 0 of each row, then word 1, and so on. A word is what one SIMD
+lane holds, such as four 8-bit codes or one float64, so a lane belongs to one row and no sum crosses lanes.
 
-This is the only file that knows the CPU, and `_multiply_add` is its only CPU-specific instruction.
+`tile` is the exact scan's. Its word 0 is where a row's sums start. The sums are tested in their registers
+too, and the caller gets a bit mask of the rows worth a closer look. The narrow tiles at the end of the file
+run the same loop for the clustered scan, on panels of half the rows and for any number of queries.
+
+This is the only file that knows the CPU, and its only CPU-specific instructions are multiply-adds.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
@@ -18,17 +20,23 @@ from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic
 
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
-from nearbench.kernels.compile import call, fold_gap, splat, vector_name
+from nearbench.kernels.compile import call, emit_prefetch, fold_gap, splat, vector_name
 
 _configured = numba.config.CPU_FEATURES
 _FEATURES = (codegen.get_host_cpu_features() if _configured is None else _configured).split(",")
+_AVX2 = "+avx2" in _FEATURES
 _WIDE = "+avx512bw" in _FEATURES
+# Whether one instruction moves a register's chosen lanes to its front.
+PACKS_LANES = _WIDE
 _VNNI = ("+avx512vnni" if _WIDE else "+avxvnni") in _FEATURES
 
 # As many sums as leave registers for the operands: 24 of 32, or 8 of 16.
 REGISTER_BYTES, TILE_REGISTERS, TILE_QUERIES = (64, 4, 6) if _WIDE else (32, 2, 4)
 PANEL_BYTES = REGISTER_BYTES * TILE_REGISTERS
 CODED_PANEL_ROWS, FLOAT_PANEL_ROWS = PANEL_BYTES // 4, PANEL_BYTES // 8
+LANES = REGISTER_BYTES // 4
+_NARROW_REGISTERS = 2
+NARROW_PANEL_ROWS = _NARROW_REGISTERS * LANES
 
 # The fields of a row's gate, and of a query's aim. The tile's test for codes is
 # sum * GATE_SCALE + GATE_SLACK * AIM_PER_SLACK + GATE_OFFSET * AIM_PER_OFFSET > AIM_THRESHOLD.
@@ -42,9 +50,9 @@ AIM_THRESHOLD = 2
 AIM_FIELDS = 4  # one spare, so that a float64 panel's threshold, which takes the first two, is aligned
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_LANES = REGISTER_BYTES // 4
-_WORDS, _SINGLES = ir.VectorType(I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
-_OCTETS, _DOUBLES = ir.VectorType(I8, REGISTER_BYTES), ir.VectorType(ir.DoubleType(), _LANES // 2)
+_WORDS, _SINGLES = ir.VectorType(I32, LANES), ir.VectorType(ir.FloatType(), LANES)
+_HALVES = ir.VectorType(I16, 2 * LANES)
+_OCTETS, _DOUBLES = ir.VectorType(I8, REGISTER_BYTES), ir.VectorType(ir.DoubleType(), LANES // 2)
 
 
 def _filled(kind: Any, value: int) -> Any:
@@ -55,21 +63,26 @@ def _multiply_add(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each lane the dot product of its four unsigned and four signed bytes."""
     if _VNNI:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}", _WORDS, total, unsigned, signed)
-    # Products of 16-bit pairs, which LLVM turns into pmaddwd on x86 and smull on ARM.
-    halves, widened = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, 2 * _LANES)
-    eight = _filled(halves, 8)
-    left = builder.bitcast(unsigned, halves)
-    right = builder.bitcast(signed, halves)
-    low = builder.and_(left, _filled(halves, 255)), builder.ashr(builder.shl(right, eight), eight)
+    eight = _filled(_HALVES, 8)
+    left = builder.bitcast(unsigned, _HALVES)
+    right = builder.bitcast(signed, _HALVES)
+    low = builder.and_(left, _filled(_HALVES, 255)), builder.ashr(builder.shl(right, eight), eight)
     high = builder.lshr(left, eight), builder.ashr(right, eight)
-    for pair in (low, high):
-        products = builder.mul(*(builder.sext(half, widened) for half in pair))
-        even, odd = (
-            builder.shuffle_vector(products, products, ir.Constant(_WORDS, list(range(first, 2 * _LANES, 2))))
-            for first in (0, 1)
-        )
-        total = builder.add(total, builder.add(even, odd))
-    return total
+    return _multiply_add_halves(builder, _multiply_add_halves(builder, total, *low), *high)
+
+
+def _multiply_add_halves(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    """Add to each lane the dot product of its two pairs of signed 16-bit numbers."""
+    if _VNNI:
+        return call(builder, f"llvm.x86.avx512.vpdpwssd.{8 * REGISTER_BYTES}", _WORDS, total, left, right)
+    # LLVM turns this into pmaddwd on x86 and smull on ARM.
+    widened = ir.VectorType(I32, 2 * LANES)
+    products = builder.mul(*(builder.sext(builder.bitcast(side, _HALVES), widened) for side in (left, right)))
+    even, odd = (
+        builder.shuffle_vector(products, products, ir.Constant(_WORDS, list(range(first, 2 * LANES, 2))))
+        for first in (0, 1)
+    )
+    return builder.add(total, builder.add(even, odd))
 
 
 def _bytewise(builder: Any, operation: str, left: Any, right: Any) -> Any:
@@ -108,9 +121,72 @@ _CODED_STEPS = {
 _FLOAT_STEPS = {metric: partial(_fold, metric) for metric in (EUCLIDEAN, MANHATTAN, CHEBYSHEV, INNER_PRODUCT)}
 _FLOAT_STEPS[COSINE] = _FLOAT_STEPS[INNER_PRODUCT]
 FLOAT_KINDS = 1 + max(_CODED_STEPS)
-_STEPS: dict[int, Callable[..., Any]] = _CODED_STEPS | {
-    FLOAT_KINDS + metric: step for metric, step in _FLOAT_STEPS.items()
+FINE_KIND = 2 * FLOAT_KINDS
+_STEPS: dict[int, Callable[..., Any]] = {
+    **_CODED_STEPS,
+    **{FLOAT_KINDS + metric: step for metric, step in _FLOAT_STEPS.items()},
+    FINE_KIND: _multiply_add_halves,
 }
+
+
+def _address(builder: Any, start: Any, kind: Any, *offsets: Any) -> Any:
+    pointer = builder.bitcast(start, kind.as_pointer())
+    for offset in offsets:
+        pointer = builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
+    return pointer
+
+
+def _load(builder: Any, start: Any, kind: Any, *offsets: Any) -> Any:
+    return builder.load(_address(builder, start, kind, *offsets), align=4)
+
+
+def _forbid_unrolling(module: Any, back_edge: Any) -> None:
+    """Unrolled, a tile's loop runs out of registers."""
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    # A loop's description must begin with itself.
+    description = ir.MDValue(module, [], name=str(len(module.metadata)))
+    description.operands = (description, hint)
+    back_edge.set_metadata("llvm.loop", description)
+
+
+def _finish_first(builder: Any, total: Any) -> None:
+    """Keep later loads behind `total`. LLVM would load every query's word at once, and run out of registers."""
+    if _AVX2:
+        builder.asm(ir.FunctionType(ir.VoidType(), [total.type]), "", "v,~{memory}", [total], side_effect=True)
+
+
+class _Loop(NamedTuple):
+    """The loop that all tiles share."""
+
+    kind: Any  # a register of words
+    step: Callable[..., Any]  # adds a query's words and a register of rows' words to their sums
+    parts: int = 1  # the words of a query that go with one word of a row
+
+    def emit(
+        self, builder: Any, starts: list[list[Any]], panel: Any, words: Any, visits: Any, ahead: Any = None
+    ) -> list[list[Any]]:
+        """From `starts`, the sums for each query and register. The panel at `ahead` is fetched meanwhile."""
+        registers = len(starts[0])
+        totals = [[cgutils.alloca_once_value(builder, start) for start in row] for row in starts]
+        stride = builder.extract_value(words.strides, 0)
+        queries = [_address(builder, words.data, I8, builder.mul(stride, I64(query))) for query in range(len(starts))]
+        with cgutils.for_range(builder, builder.zext(_load(builder, visits.data, I32), I64)) as loop:
+            word = builder.zext(_load(builder, visits.data, I32, loop.index, 1), I64)
+            first = builder.mul(word, I64(registers))
+            stored = [_load(builder, panel, self.kind, first, register) for register in range(registers)]
+            if ahead is not None:
+                for line in range(0, registers * REGISTER_BYTES, 64):
+                    emit_prefetch(builder, _address(builder, _address(builder, ahead, self.kind, first), I8, line))
+            first_part = builder.mul(word, I64(self.parts))
+            for query, slots in zip(queries, totals, strict=True):
+                parts = [_load(builder, query, self.kind.element, first_part, part) for part in range(self.parts)]
+                asked = [splat(builder, part, self.kind.count) for part in parts]
+                for rows, slot in zip(stored, slots, strict=True):
+                    builder.store(self.step(builder, builder.load(slot), *asked, rows), slot)
+                _finish_first(builder, builder.load(slots[0]))
+            body = builder.block
+        _forbid_unrolling(builder.module, body.terminator)
+        return [[builder.load(slot) for slot in slots] for slots in totals]
 
 
 class _Emitter:
@@ -119,32 +195,15 @@ class _Emitter:
         self.panel, self.gates, self.words, self.visits, self.aims, self.sums, self.masks = arrays
 
     def _address(self, array: Any, kind: Any, *offsets: Any) -> Any:
-        pointer = self.builder.bitcast(array.data, kind.as_pointer())
-        for offset in offsets:
-            pointer = self.builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
-        return pointer
+        return _address(self.builder, array.data, kind, *offsets)
 
     def _load(self, array: Any, kind: Any, *offsets: Any) -> Any:
-        return self.builder.load(self._address(array, kind, *offsets), align=4)
+        return _load(self.builder, array.data, kind, *offsets)
 
     def _accumulate(self, kind: Any, step: Callable[..., Any]) -> list[list[Any]]:
-        builder = self.builder
-
-        def row_words(word: Any) -> list[Any]:
-            first = builder.mul(word, I64(TILE_REGISTERS))
-            return [self._load(self.panel, kind, first, register) for register in range(TILE_REGISTERS)]
-
-        totals = [
-            [cgutils.alloca_once_value(builder, start) for start in row_words(I64(0))] for _ in range(TILE_QUERIES)
-        ]
-        with cgutils.for_range(builder, builder.zext(self._load(self.visits, I32), I64)) as loop:
-            rows = row_words(builder.zext(self._load(self.visits, I32, loop.index, 1), I64))
-            first = builder.mul(loop.index, I64(TILE_QUERIES))
-            for query, slots in enumerate(totals):
-                word = splat(builder, self._load(self.words, kind.element, first, query), kind.count)
-                for row, slot in zip(rows, slots, strict=True):
-                    builder.store(step(builder, builder.load(slot), word, row), slot)
-        return [[builder.load(slot) for slot in slots] for slots in totals]
+        starts = [self._load(self.panel, kind, register) for register in range(TILE_REGISTERS)]
+        after_starts = self._address(self.panel, kind, TILE_REGISTERS)
+        return _Loop(kind, step).emit(self.builder, [starts] * TILE_QUERIES, after_starts, self.words, self.visits)
 
     def _coded_test(self, query: int, register: int, total: Any) -> Any:
         """A NaN lets the row through."""
@@ -154,7 +213,7 @@ class _Emitter:
             return self._load(self.gates, _SINGLES, field * TILE_REGISTERS + register)
 
         def aim(field: int) -> Any:
-            return splat(builder, self._load(self.aims, ir.FloatType(), AIM_FIELDS * query + field), _LANES)
+            return splat(builder, self._load(self.aims, ir.FloatType(), AIM_FIELDS * query + field), LANES)
 
         key = builder.fmul(gate(GATE_OFFSET), aim(AIM_PER_OFFSET))
         multiply_add = f"llvm.fmuladd.{vector_name(key)}"
@@ -168,7 +227,7 @@ class _Emitter:
 
     def emit(self, step: Callable[..., Any]) -> Any:
         builder = self.builder
-        kind, test = (_WORDS, self._coded_test) if step in _CODED_STEPS.values() else (_DOUBLES, self._float_test)
+        kind, test = (_DOUBLES, self._float_test) if step in _FLOAT_STEPS.values() else (_WORDS, self._coded_test)
         totals = self._accumulate(kind, step)
         if step is _widest_gaps:
             totals = [[_minus_widest(builder, total) for total in row] for row in totals]
@@ -189,8 +248,8 @@ class _Emitter:
 def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, visits: Any, aims: Any, sums: Any, masks: Any) -> Any:
     """Write the sums and row masks of TILE_QUERIES queries; return a mask of the queries with a hit.
 
-    `kind` is the metric's number, plus FLOAT_KINDS for a float64 panel. `visits` holds a count, then
-    that many word numbers of the panel; `words` holds the queries' words for each in turn.
+    `kind` is the metric's number, that plus FLOAT_KINDS for a float64 panel, or FINE_KIND for 16-bit codes.
+    `words` has a row for each query. `visits` holds a count, then the numbers of that many words to read.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -213,3 +272,52 @@ def tile(_: Any, kind: Any, panel: Any, gates: Any, words: Any, visits: Any, aim
         return builder.load(with_hits)
 
     return types.int64(types.int64, panel, gates, words, visits, aims, sums, masks), emit
+
+
+def _narrow_tile(loop: _Loop) -> Any:
+    """A tile that writes the sums of the first `count` rows of `words`, while the panel at `ahead` is fetched.
+
+    `words` and `sums` have TILE_QUERIES rows, and those past `count` may be worked on too.
+    """
+
+    @intrinsic
+    def narrow_tile(_: Any, panel: Any, words: Any, count: Any, visits: Any, sums: Any, ahead: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            panel, words, visits, sums, ahead = (
+                context.make_array(signature.args[place])(context, builder, values[place]) for place in (0, 1, 3, 4, 5)
+            )
+            done = builder.append_basic_block()
+            for queries in (1, TILE_QUERIES // 2, TILE_QUERIES):
+                with builder.if_then(builder.icmp_signed("<=", values[2], I64(queries))):
+                    zeros = [[_filled(loop.kind, 0)] * _NARROW_REGISTERS] * queries
+                    totals = loop.emit(builder, zeros, panel.data, words, visits, ahead.data)
+                    for place, total in enumerate(total for row in totals for total in row):
+                        builder.store(total, _address(builder, sums.data, loop.kind, place), align=4)
+                    builder.branch(done)
+            builder.branch(done)
+            builder.position_at_end(done)
+
+        return types.void(panel, words, types.int64, visits, sums, ahead), emit
+
+    return narrow_tile
+
+
+def _add_nibbles(builder: Any, total: Any, first: Any, second: Any, row: Any) -> Any:
+    mask = _filled(_WORDS, 0x0F0F0F0F)
+    low = builder.and_(row, mask), first
+    high = builder.and_(builder.lshr(row, _filled(_WORDS, 4)), mask), second
+    if _VNNI or not _AVX2:
+        return _multiply_add(builder, _multiply_add(builder, total, *low), *high)
+    # These 16-bit sums would overflow on whole bytes, but cannot on nibbles.
+    name = "llvm.x86.avx512.pmaddubs.w.512" if _WIDE else "llvm.x86.avx2.pmadd.ub.sw"
+    pairs = [call(builder, name, _HALVES, *(builder.bitcast(side, _OCTETS) for side in part)) for part in (low, high)]
+    name = "llvm.x86.avx512.pmaddw.d.512" if _WIDE else "llvm.x86.avx2.pmadd.wd"
+    return builder.add(total, call(builder, name, _WORDS, builder.add(*pairs), _filled(_HALVES, 1)))
+
+
+# Signed 8-bit queries against unsigned 4-bit rows. A stored word's low nibbles are four columns, and its high
+# nibbles are the next four.
+nibble_products = _narrow_tile(_Loop(_WORDS, _add_nibbles, parts=2))
+# These two take float32.
+negated_products = _narrow_tile(_Loop(_SINGLES, partial(_fold, INNER_PRODUCT)))
+squared_gaps = _narrow_tile(_Loop(_SINGLES, partial(_fold, EUCLIDEAN)))
