@@ -22,7 +22,7 @@ from oracle import assert_nearest, awkward
 @pytest.mark.parametrize(
     ("name", "params"),
     [
-        *((name, {}) for name in ("linear", "kdtree", "faiss", "annoy", "sklearn", "hnswlib", "usearch")),
+        *((name, {}) for name in ("linear", "kdtree", "cells", "faiss", "annoy", "sklearn", "hnswlib", "usearch")),
         ("faiss", {"factory": "IVF16,PQ8x4,RFlat"}),
         ("faiss", {"factory": "HNSW8"}),
         ("usearch", {"dtype": "f16"}),
@@ -264,3 +264,24 @@ def test_kernels_are_cached_where_the_home_is_read_only_and_again_when_cut_short
     for file in tmp_path.rglob("*.nb[ic]"):
         file.write_bytes(file.read_bytes()[:99])
     assert compiles()
+
+
+def test_a_repeated_call_is_still_checked():
+    vectors = np.random.default_rng(0).random((100, 3), np.float32)
+    index = nearbench.create("cells")
+    index.build(vectors)
+    index.search(vectors[:1], 1, probes=1)
+    for k, params, message in (
+        (True, {"probes": 1}, "k must be"),
+        (1, {"probes": 0}, "probes"),
+        (1, {"probe": 1}, "probe"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            index.search(vectors[:1], k, **params)
+    with pytest.raises(ValueError, match="row 0, column 1 .* NaN"):
+        index.search(np.float32([[0, np.nan, 0]]), 1, probes=1)
+    assert index.search(np.float32([[0, 3e38, 0]]), 1, probes=1).min() >= 0
+    index.search(vectors[:1], 50)
+    index.build(vectors[:20])
+    with pytest.raises(ValueError, match="more than the 20 rows"):
+        index.search(vectors[:1], 50)

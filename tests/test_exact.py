@@ -144,7 +144,7 @@ def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
 def test_the_portable_path_passes_the_same_tests():
     portable = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     portable.pop("PYTEST_XDIST_WORKER", None)
-    files = [__file__.replace("test_exact", name) for name in ("test_exact", "test_kdtree")]
+    files = [__file__.replace("test_exact", name) for name in ("test_exact", "test_kdtree", "test_cells")]
     command = [sys.executable, "-m", "pytest", "-q", "--numprocesses=0", *files, "-k", "test_scan or lowest_id"]
     done = subprocess.run(command, env=portable, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]

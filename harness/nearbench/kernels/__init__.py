@@ -2,8 +2,8 @@
 
 The kernels' words:
 
-    code       a value rounded to 8 bits
-    word       four codes, or one float64: what a SIMD lane holds
+    code       a value rounded to 8 bits, or to 16 on a fine grid
+    word       four codes, or one float: what a SIMD lane holds
     grid       the centre and scale that turn values into codes
     panel      as many rows as one tile reads, stored word by word
     block      the panels of a run of rows
@@ -19,17 +19,22 @@ The kernels' words:
 """
 
 from nearbench.base.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, METRICS
-from nearbench.kernels.compile import call, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
+from nearbench.kernels.clustered.index import ClusteredScan
+from nearbench.kernels.compile import call, fetch, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
 from nearbench.kernels.exact import ExactScan
-from nearbench.kernels.heap import heap_width, offer, sort_heap
+from nearbench.kernels.heap import copy_last, empty_heap, heap_width, offer, sort_heap
 
 __all__ = [
     "CHEBYSHEV",
     "EUCLIDEAN",
     "MANHATTAN",
     "METRICS",
+    "ClusteredScan",
     "ExactScan",
     "call",
+    "copy_last",
+    "empty_heap",
+    "fetch",
     "fold_gap",
     "heap_width",
     "inlined",

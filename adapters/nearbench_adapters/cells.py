@@ -1,0 +1,20 @@
+from nearbench import Count, Ids, Settings, Vectors, kernels
+
+
+class Cells:
+    """Clustered scan of 4-bit codes on the leading principal axes, with a shortlist measured on the full rows."""
+
+    metrics = ("euclidean", "cosine", "inner_product")
+
+    def __init__(self, dimensions: Count | None = None) -> None:
+        self.dimensions = dimensions
+
+    def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.scan = kernels.ClusteredScan(vectors, metric, threads, self.dimensions)
+
+    def search(self, queries: Vectors, k: int, *, probes: Count = 64) -> Ids:
+        return self.scan.search(queries, k, probes)
+
+    @staticmethod
+    def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"probes": [2**power for power in range(12) if power < 2 or 32 * 2**power < rows]}]

@@ -1,0 +1,100 @@
+"""The clustered scan from Python: the build, and the chunks and threads of a search."""
+
+import math
+
+import numpy as np
+
+from nearbench.base.arrays import Array, Vectors, read_only, spaced_sample, unit_rows
+from nearbench.base.errors import Unsupported
+from nearbench.base.metrics import METRICS
+from nearbench.base.threads import in_parallel, split_evenly
+from nearbench.kernels.clustered.kmeans import ROWS_IN_CELL, build_cells
+from nearbench.kernels.clustered.originals import keep_originals
+from nearbench.kernels.clustered.search import Cells, Scratch, new_scratch, search
+from nearbench.kernels.clustered.space import Space
+from nearbench.kernels.exact import ExactScan
+from nearbench.kernels.pinned import Pinned, Spares
+
+# The index may take this share of the float32 rows' bytes before it stops spilling.
+_MEMORY_SHARE = 0.68
+_NEIGHBOURHOODS = 200
+_NEIGHBOURS = 20
+# Starting a thread costs about as much as reading this many cells, or measuring this many rows.
+_WORTH_A_THREAD = 3000
+# The queries of a chunk share their readings of cells, and their shortlists should stay in the cache.
+_CHUNK_QUERIES = 1024
+_CHUNK_ENTRIES = 1 << 18
+_DEPTH = 1.0
+
+
+def _neighbourhoods(vectors: Vectors, metric: str, threads: int) -> Array:
+    """For a sample of the rows, their nearest rows. The first is the row itself, or a copy."""
+    scan = ExactScan(vectors, "cosine" if metric == "cosine" else "euclidean", threads, keep=False)
+    return scan.search(spaced_sample(vectors, _NEIGHBOURHOODS), min(1 + _NEIGHBOURS, len(vectors)))[0]
+
+
+def _small_distance(vectors: Vectors, metric: str, neighbourhoods: Array) -> float:
+    """The radius of the tightest neighbourhoods, but for those that hold only copies."""
+    rows, farthest = vectors[neighbourhoods[:, 0]], vectors[neighbourhoods[:, -1]]
+    if metric == "cosine":
+        rows, farthest = unit_rows(rows), unit_rows(farthest)
+    radii = np.linalg.norm(rows.astype(np.float64) - farthest, axis=1)
+    return float(np.quantile(radii[radii > 0], 0.05)) if radii.any() else 0.0
+
+
+class ClusteredScan:
+    """Approximate search of checked float32 rows, by euclidean distance, cosine or inner product."""
+
+    def __init__(self, vectors: Vectors, metric: str, threads: int, dimensions: int | None = None) -> None:
+        if len(vectors) >= 2**31:
+            raise Unsupported(f"the clustered scan takes fewer than 2^31 rows, not {len(vectors)}")
+        number = METRICS[metric].kernel
+        neighbourhoods = _neighbourhoods(vectors, metric, threads)
+        originals = keep_originals(vectors, number, _small_distance(vectors, metric, neighbourhoods), threads)
+        space = Space(vectors, number, neighbourhoods, dimensions)
+        projector = space.projector()
+        spare_bytes = _MEMORY_SHARE * vectors.nbytes - sum(part.nbytes for part in (*originals.rows, projector.panels))
+        directory, lists = build_cells(number, *space.place(vectors, threads), spare_bytes, threads)
+        self._cells = Pinned(Cells(number, projector, directory, lists, originals))
+        self._rows = len(vectors)
+        self._threads = threads
+        self._spares: Spares[Scratch] = Spares()
+
+    def search(self, queries: Vectors, k: int, probes: int) -> Array:
+        """(queries, k) ids, nearest first, from at least `probes` cells."""
+        answers = np.empty((len(queries), k), np.int64)
+        if len(queries) == 1:
+            scratch = self._spares.take((1, k, probes), self._new_scratch)
+            short = search(self._cells, scratch, read_only(queries), answers)
+            self._spares.give_back((1, k, probes), scratch)
+        else:
+            short = self._search_in_chunks(read_only(queries), k, probes, answers)
+        if short:
+            is_short = answers[:, -1] < 0
+            answers[is_short] = self.search(queries[is_short], k, 4 * self._probes(k, probes))
+        return answers
+
+    def _probes(self, k: int, probes: int) -> int:
+        return max(probes, math.ceil(k / ROWS_IN_CELL))
+
+    def _depth(self, k: int, probes: int) -> int:
+        """The rows to measure. The longer the scan, the more of them it pays to measure."""
+        return min(self._rows, k + math.ceil(_DEPTH * math.sqrt(k * probes)))
+
+    def _new_scratch(self, purpose: tuple[int, int, int]) -> Scratch:
+        queries, k, probes = purpose
+        return new_scratch(self._cells.record, queries, k, self._probes(k, probes), self._depth(k, probes))
+
+    def _search_in_chunks(self, queries: Vectors, k: int, probes: int, answers: Array) -> int:
+        cells = min(self._probes(k, probes), len(self._cells.record.lists.centres))
+        entries = cells + self._depth(k, probes)
+        threads = self._threads if len(queries) * entries > _WORTH_A_THREAD else 1
+        most = max(1, min(_CHUNK_QUERIES, _CHUNK_ENTRIES // entries))
+        shorts = []
+
+        def search_chunk(chunk: slice) -> None:
+            scratch = Pinned(self._new_scratch((chunk.stop - chunk.start, k, probes)))
+            shorts.append(search(self._cells, scratch, queries[chunk], answers[chunk]))
+
+        in_parallel(search_chunk, split_evenly(len(queries), threads, most), threads)
+        return sum(shorts)

@@ -1,0 +1,187 @@
+"""The space of the points: how many principal axes to keep, and the projection of rows and queries onto them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearbench.base.arrays import Array, Vectors, aligned_zeros, row_blocks, spaced_sample, unit_rows
+from nearbench.base.axes import one_blas_thread, principal_axes
+from nearbench.base.metrics import COSINE, EUCLIDEAN, INNER_PRODUCT
+from nearbench.base.threads import in_parallel
+from nearbench.kernels import lanes
+from nearbench.kernels.compile import bit_count, helper, inlined, larger
+from nearbench.kernels.distance import Rows, load_row
+from nearbench.kernels.tile import LANES, NARROW_PANEL_ROWS, TILE_QUERIES, negated_products
+
+DIMENSION_STEP = 16
+_SAMPLED_ROWS = 16_384
+# For four rows in five, the axes left out may blur a score by this share of the gap between the row's 10th and
+# 20th neighbours.
+_BLUR = 0.45
+_SHARP_ROWS = 0.8
+# Neighbours share about half of what the axes leave out, so this much of it counts towards their distance.
+_UNSHARED = 0.5
+# Values are clipped here, in units of a typical row's length, so that float32 squares stay finite.
+FARTHEST = 1e12
+
+
+class Projector(NamedTuple):
+    """A query's point is ((query - shift) * gain) @ axes."""
+
+    reading: int  # the metric with which `load_row` reads a query
+    shift: Array
+    gain: float
+    panels: Array  # the axes, negated, as the rows of float32 panels
+
+
+class ProjectScratch(NamedTuple):
+    values: Array  # one query in float64
+    shifted: Array  # (TILE_QUERIES, columns and padding) float32
+    visits: Array  # the columns in which any of them is not zero
+    sums: Array  # (TILE_QUERIES, NARROW_PANEL_ROWS)
+
+
+def float_panels(rows: Array) -> Array:
+    count, columns = rows.shape
+    panels = aligned_zeros((-(-count // NARROW_PANEL_ROWS), columns, NARROW_PANEL_ROWS), np.float32)
+    for panel, first in zip(panels, range(0, count, NARROW_PANEL_ROWS), strict=True):
+        part = rows[first : first + NARROW_PANEL_ROWS]
+        panel[:, : len(part)] = part.T
+    return panels
+
+
+class Space:
+    """Fitted to `vectors`. Each row of `neighbourhoods` holds the id of a row, then those of its 20 neighbours."""
+
+    def __init__(self, vectors: Vectors, metric: int, neighbourhoods: Array, dimensions: int | None) -> None:
+        self._metric = metric
+        sample = self._for_metric(spaced_sample(vectors, _SAMPLED_ROWS))
+        # Medians leave sparse columns sparse, and the projection of a query skips zeros.
+        few = spaced_sample(sample, 255)
+        self._shift = np.sort(few, axis=0)[len(few) // 2]
+        lengths = np.linalg.norm(few.astype(np.float64) - self._shift, axis=1)
+        self._gain = 1 / float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+        self._typical_length = float(np.median(np.linalg.norm(few.astype(np.float64), axis=1)))
+        sample = self._scaled(sample)
+        self._mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+        with one_blas_thread():
+            axes = principal_axes([sample], self._mean, sample.shape).astype(np.float32)
+            if dimensions is None:
+                near = self._scaled(self._for_metric(vectors[neighbourhoods.ravel()])) - self._mean
+                dimensions = 1 + _axes_needed((near @ axes).reshape(*neighbourhoods.shape, -1))
+            self.dimensions = math.ceil(dimensions / DIMENSION_STEP) * DIMENSION_STEP
+            kept = axes[:, : self.dimensions - 1]
+            self._axes = (kept @ _rotation(self.dimensions)[: kept.shape[1]]).astype(np.float32)
+
+    def _for_metric(self, rows: Vectors) -> Vectors:
+        return unit_rows(rows) if self._metric == COSINE else rows
+
+    def _scaled(self, rows: Vectors) -> Vectors:
+        with np.errstate(over="ignore", under="ignore"):
+            scaled = rows - self._shift
+            np.multiply(scaled, self._gain, out=scaled, dtype=np.float64, casting="same_kind")
+        return np.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
+
+    def place(self, vectors: Vectors, threads: int) -> tuple[Array, Array]:
+        """The rows' points, and the biases that make their squared distances rank as the metric does."""
+        points = aligned_zeros((len(vectors), self.dimensions), np.float32)
+        biases = np.empty(len(vectors), np.float32)
+
+        def place_block(block: slice) -> None:
+            scaled = self._scaled(self._for_metric(vectors[block]))
+            np.matmul(scaled, self._axes, out=points[block])
+            if self._metric == INNER_PRODUCT:
+                biases[block] = -np.einsum("ij,ij->i", points[block], points[block])
+                return
+            scaled -= self._mean
+            scaled -= (points[block] - self._mean @ self._axes) @ self._axes.T
+            biases[block] = _UNSHARED * np.einsum("ij,ij->i", scaled, scaled)
+            if self._metric == COSINE:
+                # A zero row lies at 1 from a unit query, but must rank as if it lay at √2.
+                biases[block][~vectors[block].any(axis=1)] += self._gain**2
+
+        with one_blas_thread():
+            in_parallel(place_block, list(row_blocks(vectors)), threads)
+        return points, biases
+
+    def projector(self) -> Projector:
+        panels = float_panels(-self._axes.T)
+        if self._metric == INNER_PRODUCT:
+            # A query's length changes no answer, and at a row's length its residuals are shortest.
+            length = min(self._gain * self._typical_length, 1.0)
+            return Projector(COSINE, np.zeros(len(self._shift)), length or 1.0, panels)
+        reading = COSINE if self._metric == COSINE else EUCLIDEAN
+        return Projector(reading, self._shift.astype(np.float64), self._gain, panels)
+
+
+def _rotation(dimensions: int) -> Array:
+    """Random orthonormal rows that each add up to zero. They spread the variance, so one step suits all columns."""
+    columns = np.random.default_rng(0).standard_normal((dimensions, dimensions))
+    columns[:, 0] = 1
+    return np.linalg.qr(columns).Q[:, 1:].T
+
+
+def _axes_needed(neighbourhoods: Array) -> int:
+    """From the coordinates of (rows, 1 + neighbours) along all the axes."""
+    neighbours = neighbourhoods[:, 1:]
+    every = neighbourhoods.shape[2]
+    if neighbours.shape[1] < 2:
+        return every
+    edges = np.maximum(0, np.arange(-1, every, DIMENSION_STEP))
+
+    def beyond_each_edge(values: Array) -> Array:
+        return np.add.reduceat(np.square(values), edges, axis=2)[:, :, ::-1].cumsum(axis=2)[:, :, ::-1]
+
+    left_out = beyond_each_edge(neighbours - neighbourhoods[:, :1])
+    squares = np.sort(left_out[:, :, 0], axis=1)
+    gaps = squares[:, -1] - squares[:, (squares.shape[1] - 1) // 2]
+    if not gaps.any():
+        return every
+    errors = (left_out - _UNSHARED * beyond_each_edge(neighbours))[gaps > 0].std(axis=1, dtype=np.float64)
+    is_sharp = np.quantile(errors / gaps[gaps > 0, None], _SHARP_ROWS, axis=0) <= _BLUR
+    return int(edges[is_sharp.argmax()]) if is_sharp.any() else every
+
+
+def new_project_scratch(columns: int) -> ProjectScratch:
+    padded = columns + -columns % LANES
+    return ProjectScratch(
+        values=aligned_zeros((columns,), np.float64),
+        shifted=aligned_zeros((TILE_QUERIES, padded), np.float32),
+        visits=np.empty(1 + padded + LANES, np.int32),
+        sums=aligned_zeros((TILE_QUERIES, NARROW_PANEL_ROWS), np.float32),
+    )
+
+
+@inlined
+def shift_and_scale(values: Array, shift: Array, gain: float, farthest: float, scaled: Array) -> None:
+    for column in range(len(values)):
+        scaled[column] = -larger(-larger((values[column] - shift[column]) * gain, -farthest), -farthest)
+
+
+@helper
+def project(projector: Projector, queries: Rows, points: Array, scratch: ProjectScratch) -> None:
+    values = scratch.values
+    shifted = scratch.shifted
+    visits = scratch.visits
+    panels = projector.panels
+    for first in range(0, len(points), TILE_QUERIES):
+        members = min(TILE_QUERIES, len(points) - first)
+        for member in range(members):
+            load_row(queries, first + member, projector.reading, values)
+            shift_and_scale(values, projector.shift, projector.gain, FARTHEST, shifted[member])
+        count = 0
+        for start in range(0, shifted.shape[1], LANES):
+            mask = 0
+            for member in range(members):
+                part = lanes.load(shifted[member], start)
+                mask |= lanes.under(lanes.filled(0.0), part) | lanes.under(part, lanes.filled(0.0))
+            lanes.store(visits, 1 + count, lanes.packed(lanes.counting() + lanes.filled(start), mask))
+            count += bit_count(mask)
+        visits[0] = count
+        for panel in range(len(panels)):
+            negated_products(panels[panel], shifted, members, visits, scratch.sums, panels[panel])
+            for member in range(members):
+                for start in range(0, min(NARROW_PANEL_ROWS, points.shape[1] - panel * NARROW_PANEL_ROWS), LANES):
+                    part = lanes.load(scratch.sums[member], start)
+                    lanes.store(points[first + member], panel * NARROW_PANEL_ROWS + start, part)

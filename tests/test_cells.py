@@ -1,0 +1,131 @@
+import copy
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import nearbench
+from oracle import AWKWARD, awkward, distances_to
+
+METRICS = ["euclidean", "cosine", "inner_product"]
+EVERY_CELL = 10**6
+
+
+def built(vectors, metric="euclidean", threads=2, **params):
+    index = nearbench.create("cells", **params)
+    index.build(vectors, metric, threads)
+    return index
+
+
+def embeddings(rows, columns, queries, seed=0):
+    """Topics, a falling spectrum and uneven lengths, as in real embeddings."""
+    rng = np.random.default_rng(seed)
+    count = rows + queries
+    data = rng.normal(size=(40, columns))[rng.integers(0, 40, count)] + rng.normal(size=(count, columns))
+    data = data / np.arange(1, columns + 1) ** 0.7 @ np.linalg.qr(rng.normal(size=(columns, columns))).Q
+    data = (data * rng.lognormal(0, 0.1, (count, 1))).astype(np.float32)
+    return data[:rows], data[rows:]
+
+
+def recall(vectors, queries, metric, ids):
+    """By distance, so that ties count. Every answer must be full, and free of repeats."""
+    k = ids.shape[1]
+    found = 0
+    for query, answer in zip(queries, ids, strict=True):
+        assert answer.min() >= 0 and len(set(answer)) == k
+        truth = distances_to(vectors, query, metric)
+        kth = np.sort(truth)[k - 1]
+        found += (truth[answer] <= kth + 1e-6 * abs(kth) + (1e-12 if metric == "cosine" else 0)).sum()
+    return found / ids.size
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_scan_of_more_cells_takes_recall_from_low_to_full(metric):
+    vectors, queries = embeddings(12_000, 96, 200)
+    index = built(vectors, metric)
+    recalls = [recall(vectors, queries, metric, index.search(queries, 10, probes=p)) for p in (1, 4, 16, 200)]
+    assert recalls == sorted(recalls)
+    assert 0.3 < recalls[0] < 0.8 and recalls[2] > 0.93 and recalls[3] >= 0.999
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_scan_of_every_cell_finds_the_neighbours_in_awkward_data(kind, metric):
+    for seed, (rows, columns, k) in enumerate([(1, 3, 1), (20, 50, 20), (300, 1, 5), (1500, 2, 10), (900, 33, 200)]):
+        vectors, queries = awkward(kind, rows, columns, 9, seed=seed)
+        ids = built(vectors, metric).search(queries, k, probes=EVERY_CELL)
+        assert recall(vectors, queries, metric, ids) >= 0.98
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "far clusters", "offset", "huge column", "tiny", "huge", "duplicates"])
+def test_a_few_cells_are_enough_in_two_columns_at_any_scale(kind):
+    vectors, queries = awkward(kind, 20_000, 2, 100)
+    assert recall(vectors, queries, "euclidean", built(vectors).search(queries, 10, probes=32)) >= 0.99
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", ["gaussian", "duplicates", "every magnitude"])
+def test_one_cell_still_gives_full_answers_to_any_query(kind, metric):
+    vectors, _ = awkward(kind, 3000, 12, 0)
+    queries = np.concatenate([awkward(other, 2, 12, 0, seed=5)[0] for other in AWKWARD])
+    index = built(vectors, metric)
+    for k in (1, 55, 700, 3000):
+        ids = index.search(queries, k, probes=1)
+        assert ids.min() >= 0 and nearbench.counted(ids).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_queries_unlike_the_rows_are_found_with_more_cells(metric):
+    vectors, _ = embeddings(5000, 64, 0)
+    queries = np.concatenate([embeddings(1, 64, 30, seed=1)[1], 3 + awkward("gaussian", 1, 64, 30)[1]])
+    assert recall(vectors, queries, metric, built(vectors, metric).search(queries, 10, probes=1000)) >= 0.99
+
+
+def test_a_constant_column_and_many_copies_cost_no_recall():
+    vectors, queries = embeddings(6000, 48, 100)
+    vectors[:, 0] = queries[:, 0] = 1e4
+    vectors[::3] = vectors[1]
+    queries[:10] = vectors[1]
+    assert recall(vectors, queries, "euclidean", built(vectors).search(queries, 10)) >= 0.99
+
+
+def test_answers_do_not_depend_on_threads_batches_or_copying():
+    vectors, queries = embeddings(8000, 70, 300)
+    index = built(vectors, threads=1)
+    expected = index.search(queries, 10, probes=5)
+    for other in (built(vectors, threads=3), copy.deepcopy(index), pickle.loads(pickle.dumps(index))):
+        np.testing.assert_array_equal(other.search(queries, 10, probes=5), expected)
+    for size in (1, 2, 7):
+        parts = [index.search(queries[first : first + size], 10, probes=5) for first in range(0, 300, size)]
+        np.testing.assert_array_equal(np.concatenate(parts), expected)
+
+
+@pytest.mark.parametrize(("name", "params"), [("cells", {"probes": 3}), ("linear", {})])
+def test_threads_may_send_single_queries_at_once(name, params):
+    vectors, queries = embeddings(3000, 40, 600)
+    index = nearbench.create(name, **params)
+    index.build(vectors)
+    ks = [3 + number // 50 % 2 for number in range(600)]
+    expected = {k: index.search(queries, k) for k in set(ks)}
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(lambda query, k: index.search(query[None], k)[0], queries, ks)
+        assert all(np.array_equal(answer, expected[ks[number]][number]) for number, answer in enumerate(answers))
+
+
+def test_the_index_is_smaller_than_the_rows_and_does_not_keep_them():
+    vectors, _ = embeddings(20_000, 256, 0)
+    built(vectors[:500], "cosine")
+    tracemalloc.start()
+    index = built(vectors.copy(), "cosine")
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 0.5 < kept / vectors.nbytes < 0.7
+    assert index.search(vectors[:3], 1).ravel().tolist() == [0, 1, 2]
+
+
+def test_fewer_dimensions_cost_recall():
+    vectors, queries = embeddings(5000, 200, 100)
+    chosen, few = (built(vectors, **params).search(queries, 10, probes=8) for params in ({}, {"dimensions": 16}))
+    assert recall(vectors, queries, "euclidean", few) < recall(vectors, queries, "euclidean", chosen) - 0.05
