@@ -2,9 +2,15 @@
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors, in_parallel, kernels, split_evenly
-from nearbench_adapters.kdtree.build import build_tree
-from nearbench_adapters.kdtree.search import find_homes, new_scratch, search_tree
+from nearbench import Array, Count, Ids, Settings, Vectors, in_parallel, kernels, split_evenly
+from nearbench_adapters.kdtree.build import Tree, build_tree
+from nearbench_adapters.kdtree.search import Homes, find_homes, new_scratch, search_tree
+
+
+def _by_leaf(tree: Tree, homes: Homes) -> Array:
+    """In 16 bits, which NumPy sorts in linear time. Leaves that share a number lie side by side."""
+    places = tree.nodes["start"][homes.leaves] >> max(0, len(tree.blocks).bit_length() - 16)
+    return places.astype(np.uint16).argsort(kind="stable")
 
 
 class KDTree:
@@ -23,18 +29,18 @@ class KDTree:
 
     def search(self, queries: Vectors, k: int) -> Ids:
         count, columns = queries.shape
-        if count > 1:
-            # Queries of one leaf, taken together, find their neighbours' leaves in the cache.
-            homes = np.empty(count, np.int64)
-            chunks = split_evenly(count, self.threads, 20_000, 2048)
-            in_parallel(lambda part: find_homes(self.tree, queries[part], homes[part]), chunks, self.threads)
-            order = homes.argsort()
-        else:
-            order = np.arange(count)
         ids = np.empty((count, k), np.int64)
+        homes = Homes(np.empty(count, np.int64), np.empty(count))
+
+        def find_chunk(chunk: slice) -> None:
+            find_homes(self.tree, queries[chunk], Homes(homes.leaves[chunk], homes.margins[chunk]))
+
+        in_parallel(find_chunk, split_evenly(count, self.threads, 50_000, 4096), self.threads)
+        # Queries of one leaf, taken together, find their neighbours' leaves in the cache.
+        order = _by_leaf(self.tree, homes) if count > 1 else np.arange(count)
 
         def search_chunk(chunk: slice) -> None:
-            search_tree(self.metric, self.tree, queries, order[chunk], new_scratch(self.tree, columns, k), ids)
+            search_tree(self.metric, self.tree, queries, homes, order[chunk], new_scratch(self.tree, columns, k), ids)
 
         # The rows that a query reads grow about twofold with each column.
         work = count * columns * min(self.tree.ids.size, (k + 100) * 2 ** min(columns // 2, 30))

@@ -1,7 +1,8 @@
 """Searching the tree.
 
-The walk goes to the nearer child first, and keeps the distance from the query to the current cell,
-updated one column at a time. Leaves are scanned in float32, whose error in a sum of non-negative
+A query's own leaf is scanned first, and in few dimensions that often settles it. If not, a walk from the
+root goes to the nearer child first, and keeps the distance from the query to the current cell, updated
+one column at a time. Leaves are scanned in float32, whose error in a sum of non-negative
 terms is relative, so a slightly generous limit misses nothing. Rows that pass are measured again in
 float64. Euclidean distances stay squared throughout.
 """
@@ -22,6 +23,15 @@ COLUMN = 1
 GAP = 2
 CELL_DISTANCE = 3
 BRANCH_FIELDS = 4
+
+
+# So many queries go down the tree together, so that none waits for its next node.
+_ABREAST = 16
+
+
+class Homes(NamedTuple):
+    leaves: Array  # the node of each query's own leaf
+    margins: Array  # the distance to that leaf's nearest wall
 
 
 class Scratch(NamedTuple):
@@ -97,18 +107,21 @@ def _kth_smallest(_: Any, values: Any, k: Any) -> Any:
         singles = ir.VectorType(ir.FloatType(), LANES)
         counts = ir.VectorType(cgutils.int32_t, LANES)
         every = builder.load(builder.bitcast(data, singles.as_pointer()), align=4)
-        below = ir.Constant(counts, None)
+        # In floats, a count is one masked addition. Two tallies halve the wait for the last.
+        tallies = [ir.Constant(singles, None)] * 2
         for lane in range(LANES):
             one = kernels.splat(builder, builder.load(builder.gep(data, [cgutils.int32_t(lane)])), LANES)
-            below = builder.add(below, builder.zext(builder.fcmp_ordered("<", one, every), counts))
-        early = builder.icmp_signed("<", below, kernels.splat(builder, arguments[1], LANES))
+            tally = tallies[lane % 2]
+            more = builder.fadd(tally, ir.Constant(singles, [1.0] * LANES))
+            tallies[lane % 2] = builder.select(builder.fcmp_ordered("<", one, every), more, tally)
+        early = builder.fcmp_ordered("<", builder.fadd(*tallies), kernels.splat(builder, arguments[1], LANES))
         # Distances are not negative, so their bits order as they do.
         bits = builder.select(early, builder.bitcast(every, counts), ir.Constant(counts, None))
         return builder.bitcast(
             kernels.call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", counts.element, bits), singles.element
         )
 
-    return types.float32(values, types.int32), emit
+    return types.float32(values, types.float32), emit
 
 
 @kernels.inlined
@@ -152,69 +165,86 @@ def _scan_leaf(metric: int, blocks: Array, block_ids: Array, query: Array, limit
 
 
 @kernels.kernel
-def find_homes(tree: Tree, queries: Vectors, homes: Array) -> None:
+def find_homes(tree: Tree, queries: Vectors, homes: Homes) -> None:
     for number in range(len(queries)):
-        node = tree.nodes[0]
+        homes.leaves[number] = 0
+        homes.margins[number] = np.inf
+    for first in range(0, len(queries), _ABREAST):
+        is_moving = True
+        while is_moving:
+            is_moving = False
+            for number in range(np.uint64(first), np.uint64(min(first + _ABREAST, len(queries)))):
+                node = tree.nodes[np.uint64(homes.leaves[number])]
+                if node.child:
+                    gap = np.float64(queries[number, np.uint32(node.column)]) - node.split
+                    homes.leaves[number] = node.child + (gap >= 0)
+                    homes.margins[number] = min(homes.margins[number], abs(gap))
+                    is_moving = True
+
+
+@kernels.inlined
+def _walk(metric: int, tree: Tree, query: Array, scratch: Scratch) -> None:
+    """Scan every leaf within reach but the query's own."""
+    distances = scratch.distances
+    gaps = scratch.gaps
+    pending = scratch.pending
+    for field in range(BRANCH_FIELDS):
+        pending[0, field] = 0.0
+    height = 1
+    at_root = True
+    while height:
+        top = pending[height - 1]
+        number = np.uint64(top[NODE])
+        column = np.uint64(top[COLUMN])
+        to_cell = top[CELL_DISTANCE]
+        if not number and not at_root:
+            gaps[column] = top[GAP]
+            height -= 1
+            continue
+        if to_cell > distances[0] * (1 + 1e-12):
+            height -= 1
+            continue
+        # The entry stays on the stack, to restore the gap once this branch is done.
+        top[NODE] = 0.0
+        top[GAP], gaps[column] = gaps[column], top[GAP]
+        node = tree.nodes[number]
         while node.child:
-            node = tree.nodes[np.uint64(node.child + (queries[number, np.uint32(node.column)] >= node.split))]
-        homes[number] = node.start
+            column = np.uint64(node.column)
+            gap = _term(metric, np.float64(query[column]) - node.split)
+            side = np.int64(query[column] >= node.split)
+            to_far_cell = max(to_cell, gap) if metric == kernels.CHEBYSHEV else to_cell + (gap - gaps[column])
+            far = pending[np.uint64(height)]
+            far[NODE] = node.child + 1 - side
+            far[COLUMN] = column
+            far[GAP] = gap
+            far[CELL_DISTANCE] = to_far_cell
+            height += to_far_cell <= distances[0] * (1 + 1e-12)  # with no branch
+            node = tree.nodes[np.uint64(node.child + side)]
+        if not at_root:
+            blocks = slice(node.start, node.stop)
+            _scan_leaf(metric, tree.blocks[blocks], tree.ids[blocks], query, distances[0], scratch)
+        at_root = False
 
 
 @kernels.kernel
-def search_tree(metric: int, tree: Tree, queries: Vectors, order: Array, scratch: Scratch, answers: Array) -> None:
-    ids = scratch.ids
-    distances = scratch.distances
-    nodes = tree.nodes
-    gaps = scratch.gaps
-    pending = scratch.pending
+def search_tree(
+    metric: int, tree: Tree, queries: Vectors, homes: Homes, order: Array, scratch: Scratch, answers: Array
+) -> None:
     k = answers.shape[1]
     for position in range(len(order)):
         coming = order[min(position + 2, len(order) - 1)]
         kernels.prefetch(np.int64(queries[coming].ctypes.data))
-        kernels.prefetch(np.int64(answers[coming].ctypes.data))
-        query = queries[order[position]]
-        for slot in range(len(ids)):
-            ids[slot] = -1
-            distances[slot] = np.inf if slot < k else -np.inf
-        for field in range(BRANCH_FIELDS):
-            pending[0, field] = 0.0
-        height = 1
-        at_root = True
-        while height:
-            top = pending[height - 1]
-            number = np.uint64(top[NODE])
-            column = np.uint64(top[COLUMN])
-            to_cell = top[CELL_DISTANCE]
-            if not number and not at_root:
-                gaps[column] = top[GAP]
-                height -= 1
-                continue
-            if to_cell > distances[0] * (1 + 1e-12):
-                height -= 1
-                continue
-            # The entry stays on the stack, to restore the gap once this branch is done.
-            top[NODE] = 0.0
-            top[GAP], gaps[column] = gaps[column], top[GAP]
-            at_root = False
-            node = nodes[number]
-            while node.child:
-                column = np.uint64(node.column)
-                gap = _term(metric, np.float64(query[column]) - node.split)
-                side = np.int64(query[column] >= node.split)
-                to_far_cell = max(to_cell, gap) if metric == kernels.CHEBYSHEV else to_cell + (gap - gaps[column])
-                far = pending[height]
-                far[NODE] = node.child + 1 - side
-                far[COLUMN] = column
-                far[GAP] = gap
-                far[CELL_DISTANCE] = to_far_cell
-                height += to_far_cell <= distances[0] * (1 + 1e-12)  # with no branch
-                node = nodes[np.uint64(node.child + side)]
-            blocks = tree.blocks[node.start : node.stop]
-            limit = distances[0]
-            if k <= LANES and limit == np.inf:
-                limit = _first_limit(metric, blocks, query, k, scratch)
-            _scan_leaf(metric, blocks, tree.ids[node.start : node.stop], query, limit, scratch)
-        kernels.sort_heap(ids, distances)
-        answer = answers[order[position]]
-        for slot in range(k):
-            answer[slot] = ids[np.uint64(len(ids) - k + slot)]
+        kernels.prefetch(np.int64(homes.leaves[coming:].ctypes.data))
+        kernels.prefetch(np.int64(homes.margins[coming:].ctypes.data))
+        kernels.fetch(answers[coming])
+        number = np.uint64(order[position])
+        query = queries[number]
+        kernels.empty_heap(scratch.ids, scratch.distances, k)
+        home = tree.nodes[np.uint64(homes.leaves[number])]
+        blocks = tree.blocks[home.start : home.stop]
+        limit = _first_limit(metric, blocks, query, k, scratch) if k <= LANES else np.inf
+        _scan_leaf(metric, blocks, tree.ids[home.start : home.stop], query, limit, scratch)
+        if _term(metric, homes.margins[number]) <= scratch.distances[0] * (1 + 1e-12):
+            _walk(metric, tree, query, scratch)
+        kernels.sort_heap(scratch.ids, scratch.distances)
+        kernels.copy_last(scratch.ids, answers[number])
