@@ -55,10 +55,11 @@ class Lorann:
         half = widest // 64 * 32
         # Few clusters and dimensions suit data of a low rank, such as pixels. Embeddings need more of both.
         builds = (list_count(rows, 1), min(128, widest)), (list_count(rows, 4), min(256, max(half, 64)))
+        # On embeddings, the small build reaches recall 0.99 only at the last depth.
         return [
             {"clusters": clusters, "global_dim": global_dim, "probes": probes, "candidates": k * depth}
             for clusters, global_dim in builds
-            for probes, depth in probes_by_depth(clusters, (2, 4, 20, 320))
+            for probes, depth in [*probes_by_depth(clusters, (2, 4, 10, 100)), ([clusters], 1000)]
         ]
 
 
