@@ -83,6 +83,15 @@ def sentences():
     return np.array(data.vectors), np.array(data.queries)
 
 
+def wide_sentences(rows, columns):
+    """Random nonlinear features of the sentence embeddings, which stand in for a wider model's."""
+    vectors, queries = sentences()
+    rng = np.random.default_rng(0)
+    weights = rng.standard_normal((vectors.shape[1], columns), np.float32)
+    features = [np.maximum(part @ weights, 0) for part in (rng.permutation(vectors)[:rows], queries)]
+    return [nearbench.unit_rows(part - features[0].mean(axis=0)) for part in features]
+
+
 def chosen(sections):
     """Run the sections named on the command line, or all."""
     start()

@@ -10,18 +10,12 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from itertools import pairwise
-
-import numpy as np
 
 import nearbench
 from common import THREADS, header, mnist, row, sentences, start
+from curves import Judge, Point, by_build, cost_at, curves_of, is_near_the_front, is_past
 from field_grids import grids
-from nearbench.index.settings import IndexSettings, point_name
-from nearbench.kernels.exact import Rescorer
 from nearbench.running.catalog import Edition, describe_one
-from nearbench.running.experiment import IndexSpec
 from nearbench.worker.describe import Shape
 
 K = 10
@@ -40,33 +34,6 @@ def clustered():
 DATA = {"mnist": (mnist, "euclidean"), "sentences": (sentences, "cosine"), "clustered": (clustered, "euclidean")}
 
 
-@dataclass
-class Point:
-    build: str
-    settings: dict
-    is_proposed: bool
-    recall: float
-    first_s: float  # for each query, as are `seconds`
-    seconds: list = field(default_factory=list)
-
-    @property
-    def cost(self):
-        return float(np.median(self.seconds or [self.first_s]))
-
-
-def by_build(name, tables, search_names):
-    """For each build's name, its parameters and its search settings."""
-    builds = {}
-    for table in tables:
-        for params in IndexSpec.model_validate({"name": name} | table).combinations():
-            settings = IndexSettings.split(params, search_names)
-            built = dict(sorted(settings.build.params.items()))
-            searches = builds.setdefault(point_name(name, built), (built, []))[1]
-            if settings.search.params not in searches:
-                searches.append(settings.search.params)
-    return builds
-
-
 def timed_search(index, queries, settings):
     index.search(queries[:1], K, **settings)  # a change of settings may prepare something
     began = time.perf_counter()
@@ -74,22 +41,11 @@ def timed_search(index, queries, settings):
     return (time.perf_counter() - began) / len(queries), ids
 
 
-def is_beyond(settings, point):
-    """Every knob is at least as high as at a point that has passed the last target."""
-    same_knobs = settings.keys() == point.settings.keys()
-    return point.recall >= TARGETS[-1] and same_knobs and all(settings[key] >= point.settings[key] for key in settings)
-
-
-def is_near_the_front(point, points):
-    return point.cost < 1.6 * min(other.cost for other in points if other.recall >= point.recall)
-
-
 def measure(name, dataset):
     load, metric = DATA[dataset]
     vectors, queries = load()
     queries = queries[:QUERIES]
-    farthest = nearbench.exact_neighbors(vectors, queries, K, metric)[1][:, -1:]
-    rescorer = Rescorer(vectors, metric, 1)
+    judge = Judge(vectors, queries, metric, K)
     description = describe_one(Edition(name), [], [Shape(*vectors.shape, metric, K)])
     (proposals,) = description.proposals
     proposed = by_build(name, proposals, description.search)
@@ -103,10 +59,9 @@ def measure(name, dataset):
             curve = []
             for settings in searches:
                 is_proposed = build in proposed and settings in proposed[build][1]
-                if not any(is_beyond(settings, point) for point in curve):
+                if not any(point.recall >= TARGETS[-1] and is_past(settings, point) for point in curve):
                     seconds, ids = timed_search(index, queries, settings)
-                    recall = float((rescorer.distances(queries, ids) <= farthest * (1 + 1e-5) + 1e-12).mean())
-                    curve.append(Point(build, settings, is_proposed, recall, seconds))
+                    curve.append(Point(build, settings, is_proposed, judge.recall(ids), seconds))
             points += curve
         slowest = min((point.cost for point in points if point.recall >= TARGETS[-1]), default=points[-1].cost)
         batch = queries[: max(50, int(BATCH_S / slowest))]
@@ -115,28 +70,6 @@ def measure(name, dataset):
             for point in near[:: -1 if turn % 2 else 1]:
                 point.seconds.append(timed_search(indexes[point.build], batch, point.settings)[0])
     return points
-
-
-def cost_at(curve, target):
-    """Between the two best trade-offs around `target`, by the logs of cost and of misses. Never extrapolated."""
-    front = []
-    for point in sorted(curve, key=lambda point: point.cost):
-        if not front or point.recall > front[-1].recall:
-            front.append(point)
-    if front[0].recall >= target:
-        return front[0].cost
-    for low, high in pairwise(front):
-        if high.recall >= target:
-            nines = [-math.log(1.0001 - recall) for recall in (target, low.recall, high.recall)]
-            return math.exp(np.interp(nines[0], nines[1:], np.log([low.cost, high.cost])))
-    return math.inf
-
-
-def curves_of(points):
-    curves = {}
-    for point in points:
-        curves.setdefault(point.build, []).append(point)
-    return curves
 
 
 def summary(points):

@@ -1,4 +1,4 @@
-"""`linear` and `kdtree` beside their fastest peers. Sections: headline, trees, awkward, cliffs, scale."""
+"""`linear` and `kdtree` beside their fastest peers. Sections: headline, trees, awkward, cliffs, wide, scale."""
 
 import sys
 import tempfile
@@ -13,7 +13,7 @@ from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
 import nearbench
-from common import ROOT, THREADS, chosen, header, mnist, row, sentences, timed
+from common import ROOT, THREADS, chosen, header, mnist, row, sentences, timed, wide_sentences
 from nearbench_adapters.faiss import METRICS
 
 sys.path.append(str(ROOT / "tests"))
@@ -76,11 +76,15 @@ def gaussian(rows, columns, queries, unit=False):
 def trees():
     """pykdtree's time swings twofold from one second to the next, so each side gets its best of five rounds."""
     header(*COLUMNS)
-    for rows, columns, count in ((1_000_000, 3, 100_000), (200_000, 8, 20_000), (100_000, 16, 3000)):
-        vectors, queries = (
-            RANDOM.random((rows, columns), np.float32),
-            RANDOM.random((count, columns), np.float32),
-        )
+    for source, count in (
+        ("clustered:1100000x2", 100_000),
+        ("uniform:1100000x3", 100_000),
+        ("uniform:220000x8", 20_000),
+        ("uniform:103000x16", 3000),
+    ):
+        data = nearbench.load_dataset(source, holdout=count)
+        vectors, queries = np.array(data.vectors, np.float32), np.array(data.queries, np.float32)
+        shape = f"{len(vectors):,} x {vectors.shape[1]} {source.split(':')[0]}"
         builds = {
             "pykdtree": partial(KDTree, vectors),
             "SciPy": partial(cKDTree, vectors, balanced_tree=False, compact_nodes=False),
@@ -94,13 +98,13 @@ def trees():
         build = partial(ours, vectors, name="kdtree")
         assert_nearest(vectors, queries[:3], "euclidean", build()(queries, 10)[:3])
         race(
-            f"`kdtree` search, {rows:,} x {columns}, {count:,} queries",
+            f"`kdtree` search, {shape}, {count:,} queries",
             partial(build(), queries, 10),
             searches,
             "3x",
             rounds=5,
         )
-        race(f"`kdtree` build, {rows:,} x {columns}", build, builds, "1x")
+        race(f"`kdtree` build, {shape}", build, builds, "1x")
 
 
 def reduced():
@@ -189,13 +193,32 @@ def cliffs():
                 {"FAISS Flat": searches[1], "scikit-learn": searches[2]},
                 "1x",
             )
-    for columns in (2, 16, 64, 1024, 4096):
+    iris = nearbench.load_dataset("iris")
+    queries = np.tile(iris.queries.astype(np.float32), (1000, 1))[:10_000]
+    searches = [partial(in_batches, build(iris.vectors.astype(np.float32)), queries, 1) for build in (ours, flat)]
+    race("iris, 10,000 queries one at a time", searches[0], {"FAISS Flat": searches[1]}, "0.6x")
+    for columns in (2, 16, 64):
         data = gaussian(min(200_000, 40_000_000 // columns), columns, 2000)
         for k in (10, 1000):
             race_with_build(f"{len(data[0]):,} x {columns}, k = {k}", *data, "euclidean", "1x", k)
     for dtype, low in ((np.uint8, 0), (np.int8, -128), (np.float64, 0.5)):
         data = (RANDOM.integers(0, 256, (102_000, 128)) + low).astype(dtype)
         race_with_build(f"100,000 x 128 {dtype.__name__}", data[:100_000], data[100_000:], "euclidean", "1x")
+
+
+def wide():
+    """Noise in every column is the worst case for the bounds."""
+    header("1,000 queries, search only", *COLUMNS[1:])
+    for columns in (1024, 3072, 4096):
+        for kind, (vectors, queries) in (
+            ("embeddings", wide_sentences(30_000, columns)),
+            ("Gaussian", gaussian(40_000_000 // columns, columns, 1000)),
+        ):
+            own, peer = ours(vectors), flat(vectors)
+            assert_nearest(vectors, queries[:1], "euclidean", own(queries, 100)[:1])
+            for k, target in ((10, "3x"), (100, "3x"), (1000, "1x")):
+                work = f"{len(vectors):,} x {columns:,} {kind}, k = {k:,}"
+                race(work, partial(own, queries, k), {"FAISS Flat": partial(peer, queries, k)}, target)
 
 
 def scale():
@@ -212,4 +235,4 @@ def scale():
             tracemalloc.stop()
 
 
-chosen({"headline": headline, "trees": trees, "awkward": awkward_data, "cliffs": cliffs, "scale": scale})
+chosen({"headline": headline, "trees": trees, "awkward": awkward_data, "cliffs": cliffs, "wide": wide, "scale": scale})
