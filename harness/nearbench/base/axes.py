@@ -1,8 +1,10 @@
 """Principal axes, and control of the threads with which BLAS finds and applies them."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,32 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def blas_threads(threads: int) -> AbstractContextManager[Any]:
-    return _blas().limit(limits=threads)
+@dataclass
+class _Limiting:
+    """BLAS has one limit for the whole process, so only the last thread to finish may restore it."""
+
+    lock: Lock = field(default_factory=Lock)
+    users: int = 0
+    first: Any = None
+
+
+_limiting = _Limiting()
+
+
+@contextmanager
+def blas_threads(threads: int) -> Iterator[None]:
+    with _limiting.lock:
+        limit = _blas().limit(limits=threads)
+        if not _limiting.users:
+            _limiting.first = limit
+        _limiting.users += 1
+    try:
+        yield
+    finally:
+        with _limiting.lock:
+            _limiting.users -= 1
+            if not _limiting.users:
+                _limiting.first.restore_original_limits()
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
