@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearbench
+from nearbench.base.axes import one_blas_thread
 from oracle import AWKWARD, awkward, distances_to
 
 METRICS = ["euclidean", "cosine", "inner_product"]
@@ -129,3 +131,57 @@ def test_fewer_dimensions_cost_recall():
     vectors, queries = embeddings(5000, 200, 100)
     chosen, few = (built(vectors, **params).search(queries, 10, probes=8) for params in ({}, {"dimensions": 16}))
     assert recall(vectors, queries, "euclidean", few) < recall(vectors, queries, "euclidean", chosen) - 0.05
+
+
+@pytest.mark.parametrize("outlier", [1e6, 1e11, 1e12, 1e20, 9.97e36])
+def test_one_huge_value_costs_the_other_rows_nothing(outlier):
+    vectors, queries = embeddings(8000, 64, 100)
+    vectors[0, 3] = outlier
+    assert recall(vectors, queries, "euclidean", built(vectors).search(queries, 10)) >= 0.99
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("copies", [3, 10])
+def test_near_copies_are_told_apart(copies, metric):
+    rng = np.random.default_rng(0)
+    data = rng.permutation(np.repeat(embeddings(1000, 64, 0)[0], copies, axis=0))
+    data += rng.normal(0, 2e-5, data.shape)
+    assert recall(data[100:], data[:100], metric, built(data[100:], metric).search(data[:100], 1)) >= 0.99
+
+
+@pytest.mark.parametrize("kind", ["uneven lengths", "spikes"])
+def test_inner_product_with_rows_far_longer_than_the_rest(kind):
+    rng = np.random.default_rng(0)
+    vectors, queries = embeddings(12_000, 64, 100)
+    if kind == "spikes":
+        vectors[rng.random(vectors.shape) < 0.001] = -9999
+    else:
+        vectors *= rng.lognormal(0, 1, (len(vectors), 1))
+    ids = built(vectors, "inner_product").search(queries, 10, probes=512)
+    assert recall(vectors, queries, "inner_product", ids) >= 0.99
+
+
+@pytest.mark.parametrize(("shape", "params"), [((3000, 64), {"dimensions": 10**6}), ((30, 100_000), {})])
+def test_a_build_takes_memory_in_proportion_to_the_rows(shape, params):
+    vectors, _ = awkward("gaussian", *shape, 0)
+    built(vectors[:25], **params)
+    tracemalloc.start()
+    built(vectors, **params)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * vectors.nbytes
+
+
+def test_builds_that_overlap_leave_blas_as_it_was():
+    def limits():
+        return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+    with threadpool_limits(2):
+        before = limits()
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert 1 in limits()
+        second.__exit__(None, None, None)
+        assert limits() == before

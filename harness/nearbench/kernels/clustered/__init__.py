@@ -7,7 +7,7 @@ groups for its nearest cells, scans those cells for a shortlist of rows, and mea
     point      a row or a query, projected
     list       a centre and the members around it: a cell of rows, or a group of cells
     residual   a point minus its list's centre
-    bias       what is added to a member's squared distance from the query to make its score
+    bias       what is added to a member's squared distance or product to make its score
     score      an estimate by which members are ranked, lowest first
     shortlist  the lowest scores that a query has met so far
     spill      a second copy of a row's code, in another cell

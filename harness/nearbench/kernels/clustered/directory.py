@@ -11,7 +11,7 @@ from nearbench.kernels.clustered.lists import Lists, ScanScratch, every_word, ne
 from nearbench.kernels.clustered.shortlist import Shortlists, append, at_most, clear, make_room, narrow, new_shortlists
 from nearbench.kernels.clustered.space import float_panels
 from nearbench.kernels.compile import helper
-from nearbench.kernels.tile import LANES, NARROW_PANEL_ROWS, TILE_QUERIES, squared_gaps
+from nearbench.kernels.tile import LANES, NARROW_PANEL_ROWS, TILE_QUERIES, negated_products, squared_gaps
 
 # For n cells, this many times √n groups are read. Speed changed by under 10% from 1.5 to 4.
 _GROUPS_READ = 2.0
@@ -35,13 +35,19 @@ class Route(NamedTuple):
 
 
 def new_directory(
-    centres: Array, biases: Array, group_centres: Array, group_biases: Array, homes: Array, threads: int
+    by_product: bool,
+    centres: Array,
+    biases: Array,
+    group_centres: Array,
+    group_biases: Array,
+    homes: Array,
+    threads: int,
 ) -> Directory:
     """`homes` gives each cell's group."""
-    panels = float_panels(group_centres)
+    panels = float_panels(2 * group_centres if by_product else group_centres)
     padded_biases = np.full(len(panels) * NARROW_PANEL_ROWS, np.inf, np.float32)
     padded_biases[: len(group_biases)] = group_biases
-    groups = pack_lists(group_centres, centres, biases, np.arange(len(centres)), homes, threads)
+    groups = pack_lists(by_product, group_centres, centres, biases, np.arange(len(centres)), homes, threads)
     return Directory(groups, panels, padded_biases, every_word(centres.shape[1]))
 
 
@@ -60,7 +66,7 @@ def new_route(directory: Directory, cell_count: int, points: int, cells: int, lo
 
 @helper
 def find_cells(directory: Directory, points: Array, count: int, route: Route) -> None:
-    """Leave in the route's shortlists the cells of the first `count` points, which fill whole tiles with the rest."""
+    """Leave the cells of the first `count` points in the route's shortlists. A tile's worth of rows must follow."""
     shortlists = route.shortlists
     panels = directory.panels
     for first in range(0, count, TILE_QUERIES):
@@ -68,7 +74,10 @@ def find_cells(directory: Directory, points: Array, count: int, route: Route) ->
         for query in range(first, first + members):
             clear(shortlists, query)
         for panel in range(len(panels)):
-            squared_gaps(panels[panel], points[first:], members, directory.visits, route.sums, panels[panel])
+            if directory.groups.by_product:
+                negated_products(panels[panel], points[first:], members, directory.visits, route.sums, panels[panel])
+            else:
+                squared_gaps(panels[panel], points[first:], members, directory.visits, route.sums, panels[panel])
             for member in range(members):
                 query = first + member
                 for start in range(0, NARROW_PANEL_ROWS, LANES):

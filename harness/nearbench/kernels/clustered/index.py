@@ -4,42 +4,24 @@ import math
 
 import numpy as np
 
-from nearbench.base.arrays import Array, Vectors, read_only, spaced_sample, unit_rows
+from nearbench.base.arrays import Array, Vectors, read_only
 from nearbench.base.errors import Unsupported
 from nearbench.base.metrics import METRICS
 from nearbench.base.threads import in_parallel, split_evenly
 from nearbench.kernels.clustered.kmeans import ROWS_IN_CELL, build_cells
+from nearbench.kernels.clustered.neighbourhoods import narrow_gap, sample_neighbourhoods
 from nearbench.kernels.clustered.originals import keep_originals
 from nearbench.kernels.clustered.search import Cells, Scratch, new_scratch, search
 from nearbench.kernels.clustered.space import Space
-from nearbench.kernels.exact import ExactScan
 from nearbench.kernels.pinned import Pinned, Spares
 
 # The index may take this share of the float32 rows' bytes before it stops spilling.
 _MEMORY_SHARE = 0.68
-_NEIGHBOURHOODS = 200
-_NEIGHBOURS = 20
 # Starting a thread costs about as much as reading this many cells, or measuring this many rows.
 _WORTH_A_THREAD = 3000
 # The queries of a chunk share their readings of cells, and their shortlists should stay in the cache.
 _CHUNK_QUERIES = 1024
 _CHUNK_ENTRIES = 1 << 18
-_DEPTH = 1.0
-
-
-def _neighbourhoods(vectors: Vectors, metric: str, threads: int) -> Array:
-    """For a sample of the rows, their nearest rows. The first is the row itself, or a copy."""
-    scan = ExactScan(vectors, "cosine" if metric == "cosine" else "euclidean", threads, keep=False)
-    return scan.search(spaced_sample(vectors, _NEIGHBOURHOODS), min(1 + _NEIGHBOURS, len(vectors)))[0]
-
-
-def _small_distance(vectors: Vectors, metric: str, neighbourhoods: Array) -> float:
-    """The radius of the tightest neighbourhoods, but for those that hold only copies."""
-    rows, farthest = vectors[neighbourhoods[:, 0]], vectors[neighbourhoods[:, -1]]
-    if metric == "cosine":
-        rows, farthest = unit_rows(rows), unit_rows(farthest)
-    radii = np.linalg.norm(rows.astype(np.float64) - farthest, axis=1)
-    return float(np.quantile(radii[radii > 0], 0.05)) if radii.any() else 0.0
 
 
 class ClusteredScan:
@@ -49,8 +31,8 @@ class ClusteredScan:
         if len(vectors) >= 2**31:
             raise Unsupported(f"the clustered scan takes fewer than 2^31 rows, not {len(vectors)}")
         number = METRICS[metric].kernel
-        neighbourhoods = _neighbourhoods(vectors, metric, threads)
-        originals = keep_originals(vectors, number, _small_distance(vectors, metric, neighbourhoods), threads)
+        neighbourhoods = sample_neighbourhoods(vectors, metric, threads)
+        originals = keep_originals(vectors, number, narrow_gap(neighbourhoods), threads)
         space = Space(vectors, number, neighbourhoods, dimensions)
         projector = space.projector()
         spare_bytes = _MEMORY_SHARE * vectors.nbytes - sum(part.nbytes for part in (*originals.rows, projector.panels))
@@ -79,7 +61,7 @@ class ClusteredScan:
 
     def _depth(self, k: int, probes: int) -> int:
         """The rows to measure. The longer the scan, the more of them it pays to measure."""
-        return min(self._rows, k + math.ceil(_DEPTH * math.sqrt(k * probes)))
+        return min(self._rows, k + math.ceil(math.sqrt(k * probes)))
 
     def _new_scratch(self, purpose: tuple[int, int, int]) -> Scratch:
         queries, k, probes = purpose

@@ -81,15 +81,14 @@ def _group(centres: Array, threads: int) -> Clusters:
     return _cluster(centres, _CELLS_IN_GROUP, nearest)
 
 
-def _cluster_biases(metric: int, points: Array, biases: Array, clusters: Clusters) -> Array:
+def _cluster_biases(by_product: bool, points: Array, biases: Array, clusters: Clusters) -> Array:
     sizes = np.bincount(clusters.homes)
-    if metric != INNER_PRODUCT:
-        return (np.bincount(clusters.homes, biases) / sizes).astype(np.float32)
-    squares = np.zeros(len(sizes))
-    _add_squares(points, clusters.centres, clusters.homes, squares)
-    # A score is minus twice a product, and a query's length is about 1.
-    reach = 2 * _PRODUCT_REACH * np.sqrt(squares / sizes)
-    return (-np.square(clusters.centres).sum(axis=1) - reach).astype(np.float32)
+    means = np.bincount(clusters.homes, biases) / sizes
+    if by_product:
+        squares = np.zeros(len(sizes))
+        _add_squares(points, clusters.centres, clusters.homes, squares)
+        means -= 2 * _PRODUCT_REACH * np.sqrt(squares / sizes)  # a score is minus twice a product
+    return means.astype(np.float32)
 
 
 @inlined
@@ -126,9 +125,8 @@ def _choose(directory: Directory, centres: Array, points: Array, route: Route, c
 def _choose_cells(points: Array, centres: Array, among: int, threads: int) -> Choices:
     groups = _group(centres, threads)
     no_biases = np.zeros(len(centres), np.float32)
-    directory = new_directory(
-        centres, no_biases, groups.centres, no_biases[: len(groups.centres)], groups.homes, threads
-    )
+    group_biases = no_biases[: len(groups.centres)]
+    directory = new_directory(False, centres, no_biases, groups.centres, group_biases, groups.homes, threads)
     choices = Choices(np.empty(len(points), np.int64), np.empty(len(points), np.int64), np.empty(len(points)))
 
     def choose(chunk: slice) -> None:
@@ -146,6 +144,7 @@ def _choose_cells(points: Array, centres: Array, among: int, threads: int) -> Ch
 def build_cells(metric: int, points: Array, biases: Array, most_bytes: float, threads: int) -> tuple[Directory, Lists]:
     """Rows spill to a second cell while all stays within `most_bytes`. Those that it serves best go first."""
     rows, dimensions = points.shape
+    by_product = metric == INNER_PRODUCT
 
     def nearest(centres: Array) -> Array:
         return _choose_cells(points, centres, _ROUGH_CHOICES, threads).homes
@@ -161,9 +160,11 @@ def build_cells(metric: int, points: Array, biases: Array, most_bytes: float, th
     cells = Clusters(rough.centres[order], numbers[choices.homes])
     groups = Clusters(groups.centres, np.sort(groups.homes))
 
-    cell_biases = _cluster_biases(metric, points, biases, cells)
-    group_biases = _cluster_biases(metric, cells.centres, cell_biases, groups)
-    directory = new_directory(cells.centres, cell_biases, groups.centres, group_biases, groups.homes, threads)
+    cell_biases = _cluster_biases(by_product, points, biases, cells)
+    group_biases = _cluster_biases(by_product, cells.centres, cell_biases, groups)
+    directory = new_directory(
+        by_product, cells.centres, cell_biases, groups.centres, group_biases, groups.homes, threads
+    )
 
     spare_bytes = most_bytes - cells.centres.nbytes - directory.groups.panels.nbytes
     spare_lanes = len(order) * NARROW_PANEL_ROWS // 2
@@ -172,4 +173,4 @@ def build_cells(metric: int, points: Array, biases: Array, most_bytes: float, th
     spilled = able[np.argsort(choices.losses[able], kind="stable")[:room]]
     ids = np.concatenate([np.arange(rows), spilled])
     homes = np.concatenate([cells.homes, numbers[choices.seconds[spilled]]])
-    return directory, pack_lists(cells.centres, points, biases, ids, homes, threads)
+    return directory, pack_lists(by_product, cells.centres, points, biases, ids, homes, threads)

@@ -6,6 +6,8 @@ centre. So precision follows the size of a list, however far it lies from the re
 a q that is parallel to r, as in RaBitQ (Gao and Long, 2024). The coordinates of a point add up to zero, so
 the codes can be unsigned: their middle value drops out of the product.
 
+For inner product, the query is rounded whole, and the score is bias - 2 q·centre - 2 q·r.
+
 The scan goes list by list, and the queries that want a list share each reading of it.
 """
 
@@ -34,6 +36,7 @@ _BURST_PANELS = BURST // NARROW_PANEL_ROWS
 
 
 class Lists(NamedTuple):
+    by_product: bool
     centres: Array  # (lists, dimensions) float32
     starts: Array  # (lists + 1,): each list's first panel
     panels: Array  # (panels, dimensions / 8 + _FIELDS, NARROW_PANEL_ROWS) int32
@@ -45,7 +48,7 @@ class ScanScratch(NamedTuple):
     pair_queries: Array
     tallies: Array  # (lists + 1,)
     codes: Array  # (TILE_QUERIES, dimensions) int8: the residuals of the queries in the tile
-    bases: Array  # (TILE_QUERIES,): their squared lengths
+    bases: Array  # (TILE_QUERIES,): their scores with the centre
     weights: Array  # what one unit of their codes takes off a score
     sums: Array  # (panels in a burst, TILE_QUERIES, NARROW_PANEL_ROWS)
 
@@ -58,7 +61,9 @@ def every_word(words: int) -> Array:
     return np.array([words, *range(words)], np.int32)
 
 
-def pack_lists(centres: Array, points: Array, biases: Array, ids: Array, homes: Array, threads: int) -> Lists:
+def pack_lists(
+    by_product: bool, centres: Array, points: Array, biases: Array, ids: Array, homes: Array, threads: int
+) -> Lists:
     """Put the point `ids[n]` in the list `homes[n]`."""
     count, dimensions = centres.shape
     sizes = np.bincount(homes, minlength=count)
@@ -66,7 +71,7 @@ def pack_lists(centres: Array, points: Array, biases: Array, ids: Array, homes: 
     starts = np.concatenate([[0], np.cumsum(-(-sizes // NARROW_PANEL_ROWS))])
     panels = aligned_zeros((starts[-1], dimensions // 8 + _FIELDS, NARROW_PANEL_ROWS), np.int32)
     panels.view(np.float32)[:, dimensions // 8 + _OFFSET] = np.inf
-    lists = Lists(aligned_zeros(centres.shape, np.float32), starts, panels, every_word(dimensions // 8))
+    lists = Lists(by_product, aligned_zeros(centres.shape, np.float32), starts, panels, every_word(dimensions // 8))
     lists.centres[:] = centres
     members = ids[np.argsort(homes, kind="stable")]
 
@@ -84,6 +89,14 @@ def squared_gap(left: Array, right: Array) -> float:
         gap = lanes.load(left, start) - lanes.load(right, start)
         squares += gap * gap
     return lanes.total(squares)
+
+
+@inlined
+def _product(left: Array, right: Array) -> float:
+    products = lanes.filled(0.0)
+    for start in range(0, len(left), LANES):
+        products += lanes.load(left, start) * lanes.load(right, start)
+    return lanes.total(products)
 
 
 @kernel
@@ -115,7 +128,7 @@ def _fill(
                     bits |= (codes[8 * word + byte] | codes[8 * word + 4 + byte] << 4) << 8 * byte
                 lists.panels[panel, word, lane] = bits
             floats[panel, words + _SCALE, lane] = squares / lanes.total(products) if squares else 0.0
-            floats[panel, words + _OFFSET, lane] = squares + biases[member]
+            floats[panel, words + _OFFSET, lane] = biases[member] + (0.0 if lists.by_product else squares)
             lists.panels[panel, words + _ID, lane] = member
 
 
@@ -159,19 +172,22 @@ def _pair_up(shortlists: Shortlists, queries: int, lists: int, scratch: ScanScra
 
 
 @inlined
-def _round_queries(points: Array, queries: Array, centre: Array, scratch: ScanScratch) -> None:
+def _round_queries(points: Array, queries: Array, centre: Array, by_product: bool, scratch: ScanScratch) -> None:
     # Two loops, so that one query's square root is under way while the next is measured.
     for member in range(len(queries)):
-        squares = squared_gap(points[np.uint32(queries[member])], centre)
+        point = points[np.uint32(queries[member])]
+        squares = _product(point, point) if by_product else squared_gap(point, centre)
         step = np.sqrt(squares * np.float32((_QUERY_REACH / 127) ** 2 / len(centre))) + np.float32(1e-20)
-        scratch.bases[member] = squares
+        scratch.bases[member] = np.float32(-2) * _product(point, centre) if by_product else squares
         scratch.weights[member] = step + step
+    centring = lanes.filled(0.0 if by_product else 1.0)
     for member in range(len(queries)):
         point = points[np.uint32(queries[member])]
         codes = scratch.codes[member]
         per_step = lanes.filled(np.float32(2) / scratch.weights[member])
         for start in range(0, len(centre), LANES):
-            lanes.store(codes, start, lanes.rounded((lanes.load(point, start) - lanes.load(centre, start)) * per_step))
+            residual = lanes.load(point, start) - lanes.load(centre, start) * centring
+            lanes.store(codes, start, lanes.rounded(residual * per_step))
 
 
 @inlined
@@ -213,7 +229,7 @@ def scan_lists(lists: Lists, points: Array, shortlists: Shortlists, length: int,
         pair += members
         following = np.uint32(scratch.pair_lists[np.uint64(min(pair, pairs - 1))])
         fetch(lists.centres[following])
-        _round_queries(points, queries, lists.centres[number], scratch)
+        _round_queries(points, queries, lists.centres[number], lists.by_product, scratch)
         end = lists.starts[number + np.uint32(1)]
         for first in range(lists.starts[number], end, _BURST_PANELS):
             burst = panels[np.uint64(first) : np.uint64(min(first + _BURST_PANELS, end))]

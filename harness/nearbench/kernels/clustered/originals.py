@@ -11,8 +11,8 @@ from nearbench.kernels.clustered.space import FARTHEST
 from nearbench.kernels.distance import Rows, as_rows, compact
 
 _LARGEST_SHORT = 32767
-# A 16-bit step may be this share of the distance to a near neighbour. Under one answer in 1,000 then changes.
-_COARSEST_STEP = 3e-4
+# A 16-bit step may be this share of a narrow gap between neighbours. About one neighbour in 1,000 then changes.
+_COARSEST_STEP = 0.1
 
 
 class Originals(NamedTuple):
@@ -33,8 +33,7 @@ def _in_float32(rows: Array, shift: Array, gain: float) -> Originals:
     return Originals(as_rows(rows), shift, gain, FARTHEST, np.empty(0, np.float32))
 
 
-def keep_originals(vectors: Vectors, metric: int, near: float, threads: int) -> Originals:
-    """`near` is a small distance between neighbours, of unit rows for cosine."""
+def keep_originals(vectors: Vectors, metric: int, narrow_gap: float, threads: int) -> Originals:
     no_shift = np.zeros(vectors.shape[1])
     narrowed = compact(vectors)
     if narrowed is not vectors:
@@ -48,7 +47,7 @@ def keep_originals(vectors: Vectors, metric: int, near: float, threads: int) -> 
         shift = (low + high) / 2 if metric == EUCLIDEAN else no_shift
         reach = float(max((high - shift).max(), (shift - low).max())) or 1.0
     gain = _LARGEST_SHORT / reach
-    if 1 / gain > _COARSEST_STEP * near:
+    if 1 / gain > _COARSEST_STEP * narrow_gap:
         return _in_float64(vectors)
     shorts = aligned_zeros(vectors.shape, np.int16)
 

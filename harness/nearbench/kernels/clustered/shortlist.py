@@ -15,8 +15,6 @@ from nearbench.kernels.tile import LANES, PACKS_LANES
 
 # The most scores that may be appended before the room is looked at again.
 BURST = 256
-# After this many halvings, what still lies between the bars counts as tied.
-_MOST_HALVINGS = 64
 
 
 class Shortlists(NamedTuple):
@@ -75,6 +73,7 @@ def _extremes(scores: Array, count: int) -> tuple[float, float]:
 
 @inlined
 def _keep_first_ties(scores: Array, ids: Array, count: int, low: float, high: float, length: int) -> int:
+    """No float lies between `low` and `high`."""
     ties = length - _count_under(scores, count, low)
     kept = 0
     for slot in range(count):
@@ -91,8 +90,10 @@ def _keep_first_ties(scores: Array, ids: Array, count: int, low: float, high: fl
 def _narrow(scores: Array, ids: Array, count: int, length: int, longest: int) -> tuple[int, float]:
     low, high = _extremes(scores, count)
     lanes.store(scores, count, lanes.filled(np.inf))
-    for _ in range(_MOST_HALVINGS):
+    while True:
         bar = np.float32(0.5) * (low + high)
+        if not low < bar < high:
+            return _keep_first_ties(scores, ids, count, low, high, length), high
         found = _count_under(scores, count, bar)
         if np.uint64(found - length) <= np.uint64(longest - length):
             kept = 0
@@ -102,7 +103,6 @@ def _narrow(scores: Array, ids: Array, count: int, length: int, longest: int) ->
             return kept, bar
         low = bar if found < length else low
         high = high if found < length else bar
-    return _keep_first_ties(scores, ids, count, low, high, length), high
 
 
 @inlined

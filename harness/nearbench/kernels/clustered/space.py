@@ -10,12 +10,18 @@ from nearbench.base.axes import one_blas_thread, principal_axes
 from nearbench.base.metrics import COSINE, EUCLIDEAN, INNER_PRODUCT
 from nearbench.base.threads import in_parallel
 from nearbench.kernels import lanes
+from nearbench.kernels.clustered.neighbourhoods import Neighbourhoods
 from nearbench.kernels.compile import bit_count, helper, inlined, larger
 from nearbench.kernels.distance import Rows, load_row
 from nearbench.kernels.tile import LANES, NARROW_PANEL_ROWS, TILE_QUERIES, negated_products
 
 DIMENSION_STEP = 16
 _SAMPLED_ROWS = 16_384
+# Past this many columns, the axes come from fewer rows, so that their cost grows only with the columns.
+_WIDE = 4096
+_SAMPLED_WIDE_ROWS = 2048
+# Sampled rows are pulled in to this many typical lengths, so that outliers do not choose the axes.
+_LONGEST_SAMPLED = 16
 # For four rows in five, the axes left out may blur a score by this share of the gap between the row's 10th and
 # 20th neighbours.
 _BLUR = 0.45
@@ -52,27 +58,55 @@ def float_panels(rows: Array) -> Array:
 
 
 class Space:
-    """Fitted to `vectors`. Each row of `neighbourhoods` holds the id of a row, then those of its 20 neighbours."""
+    """Fitted to `vectors`. With no `dimensions`, it chooses them."""
 
-    def __init__(self, vectors: Vectors, metric: int, neighbourhoods: Array, dimensions: int | None) -> None:
+    def __init__(self, vectors: Vectors, metric: int, near: Neighbourhoods, dimensions: int | None) -> None:
         self._metric = metric
-        sample = self._for_metric(spaced_sample(vectors, _SAMPLED_ROWS))
+        sampled_rows = _SAMPLED_ROWS if vectors.shape[1] <= _WIDE else _SAMPLED_WIDE_ROWS
+        sample = self._for_metric(spaced_sample(vectors, sampled_rows))
         # Medians leave sparse columns sparse, and the projection of a query skips zeros.
         few = spaced_sample(sample, 255)
         self._shift = np.sort(few, axis=0)[len(few) // 2]
         lengths = np.linalg.norm(few.astype(np.float64) - self._shift, axis=1)
         self._gain = 1 / float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
-        self._typical_length = float(np.median(np.linalg.norm(few.astype(np.float64), axis=1)))
         sample = self._scaled(sample)
+        sample /= np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None].clip(_LONGEST_SAMPLED) / _LONGEST_SAMPLED
         self._mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         with one_blas_thread():
-            axes = principal_axes([sample], self._mean, sample.shape).astype(np.float32)
-            if dimensions is None:
-                near = self._scaled(self._for_metric(vectors[neighbourhoods.ravel()])) - self._mean
-                dimensions = 1 + _axes_needed((near @ axes).reshape(*neighbourhoods.shape, -1))
-            self.dimensions = math.ceil(dimensions / DIMENSION_STEP) * DIMENSION_STEP
+            axes = np.ascontiguousarray(principal_axes([sample], self._mean, sample.shape), np.float32)
+            wanted = dimensions or 1 + self._axes_needed(vectors, near, axes)
+            self.dimensions = math.ceil(min(wanted, 1 + axes.shape[1]) / DIMENSION_STEP) * DIMENSION_STEP
             kept = axes[:, : self.dimensions - 1]
             self._axes = (kept @ _rotation(self.dimensions)[: kept.shape[1]]).astype(np.float32)
+
+    def _axes_needed(self, vectors: Vectors, near: Neighbourhoods, axes: Array) -> int:
+        """The fewest that rank most of the sampled rows' neighbours nearly as all the axes do."""
+        every = axes.shape[1]
+        if near.ids.shape[1] < 2:
+            return every
+        edges = np.maximum(0, np.arange(-1, every, DIMENSION_STEP))
+
+        def along_axes(rows: Vectors) -> Array:
+            return (self._scaled(self._for_metric(rows)) - self._mean) @ axes
+
+        def beyond_each_edge(terms: Array) -> Array:
+            return np.add.reduceat(terms, edges, axis=1)[:, ::-1].cumsum(axis=1, dtype=np.float64)[:, ::-1]
+
+        queries = unit_rows(near.rows) @ axes if self._metric == INNER_PRODUCT else along_axes(near.rows)
+        blurs = []
+        for query, ids in zip(queries, near.ids, strict=True):
+            neighbours = along_axes(vectors[ids])
+            if self._metric == INNER_PRODUCT:
+                left_out = errors = beyond_each_edge(-query * neighbours)
+            else:
+                left_out = beyond_each_edge(np.square(neighbours - query))
+                errors = left_out - _UNSHARED * beyond_each_edge(np.square(neighbours))
+            scores = np.sort(left_out[:, 0])
+            if gap := scores[-1] - scores[(len(scores) - 1) // 2]:
+                blurs.append(errors.std(axis=0) / gap)
+        if not blurs:
+            return every
+        return int(edges[np.quantile(blurs, _SHARP_ROWS, axis=0) <= _BLUR].min(initial=every))
 
     def _for_metric(self, rows: Vectors) -> Vectors:
         return unit_rows(rows) if self._metric == COSINE else rows
@@ -84,15 +118,14 @@ class Space:
         return np.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
 
     def place(self, vectors: Vectors, threads: int) -> tuple[Array, Array]:
-        """The rows' points, and the biases that make their squared distances rank as the metric does."""
+        """The rows' points, and the biases that stand in for the axes left out."""
         points = aligned_zeros((len(vectors), self.dimensions), np.float32)
-        biases = np.empty(len(vectors), np.float32)
+        biases = np.zeros(len(vectors), np.float32)
 
         def place_block(block: slice) -> None:
             scaled = self._scaled(self._for_metric(vectors[block]))
             np.matmul(scaled, self._axes, out=points[block])
             if self._metric == INNER_PRODUCT:
-                biases[block] = -np.einsum("ij,ij->i", points[block], points[block])
                 return
             scaled -= self._mean
             scaled -= (points[block] - self._mean @ self._axes) @ self._axes.T
@@ -108,9 +141,8 @@ class Space:
     def projector(self) -> Projector:
         panels = float_panels(-self._axes.T)
         if self._metric == INNER_PRODUCT:
-            # A query's length changes no answer, and at a row's length its residuals are shortest.
-            length = min(self._gain * self._typical_length, 1.0)
-            return Projector(COSINE, np.zeros(len(self._shift)), length or 1.0, panels)
+            # A query's length changes no answer, so it is made 1.
+            return Projector(COSINE, np.zeros(len(self._shift)), 1.0, panels)
         reading = COSINE if self._metric == COSINE else EUCLIDEAN
         return Projector(reading, self._shift.astype(np.float64), self._gain, panels)
 
@@ -120,27 +152,6 @@ def _rotation(dimensions: int) -> Array:
     columns = np.random.default_rng(0).standard_normal((dimensions, dimensions))
     columns[:, 0] = 1
     return np.linalg.qr(columns).Q[:, 1:].T
-
-
-def _axes_needed(neighbourhoods: Array) -> int:
-    """From the coordinates of (rows, 1 + neighbours) along all the axes."""
-    neighbours = neighbourhoods[:, 1:]
-    every = neighbourhoods.shape[2]
-    if neighbours.shape[1] < 2:
-        return every
-    edges = np.maximum(0, np.arange(-1, every, DIMENSION_STEP))
-
-    def beyond_each_edge(values: Array) -> Array:
-        return np.add.reduceat(np.square(values), edges, axis=2)[:, :, ::-1].cumsum(axis=2)[:, :, ::-1]
-
-    left_out = beyond_each_edge(neighbours - neighbourhoods[:, :1])
-    squares = np.sort(left_out[:, :, 0], axis=1)
-    gaps = squares[:, -1] - squares[:, (squares.shape[1] - 1) // 2]
-    if not gaps.any():
-        return every
-    errors = (left_out - _UNSHARED * beyond_each_edge(neighbours))[gaps > 0].std(axis=1, dtype=np.float64)
-    is_sharp = np.quantile(errors / gaps[gaps > 0, None], _SHARP_ROWS, axis=0) <= _BLUR
-    return int(edges[is_sharp.argmax()]) if is_sharp.any() else every
 
 
 def new_project_scratch(columns: int) -> ProjectScratch:
