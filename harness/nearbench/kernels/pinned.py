@@ -98,18 +98,20 @@ class Pinned(Generic[_Record]):
 
 
 class Spares(Generic[_Record]):
-    """Working memory that single queries hand on to each other. Threads never hold the same piece."""
+    """Working memory that searches hand on to each other. Threads never hold the same piece."""
 
     def __init__(self) -> None:
         self._idle: list[tuple[Any, Pinned[_Record]]] = []
 
     def take(self, purpose: Any, make: Callable[[Any], _Record]) -> Pinned[_Record]:
-        """The piece that was last given back, if it was made for the same purpose."""
-        try:
-            made_for, piece = self._idle.pop()
-        except IndexError:
-            return Pinned(make(purpose))
-        return piece if made_for == purpose else Pinned(make(purpose))
+        """A piece that was made for the same purpose, or a new one. Those for other purposes are dropped."""
+        while True:
+            try:
+                made_for, piece = self._idle.pop()
+            except IndexError:
+                return Pinned(make(purpose))
+            if made_for == purpose:
+                return piece
 
     def give_back(self, purpose: Any, piece: Pinned[_Record]) -> None:
         self._idle.append((purpose, piece))

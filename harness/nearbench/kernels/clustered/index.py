@@ -45,13 +45,8 @@ class ClusteredScan:
     def search(self, queries: Vectors, k: int, probes: int) -> Array:
         """(queries, k) ids, nearest first, from at least `probes` cells."""
         answers = np.empty((len(queries), k), np.int64)
-        if len(queries) == 1:
-            scratch = self._spares.take((1, k, probes), self._new_scratch)
-            short = search(self._cells, scratch, read_only(queries), answers)
-            self._spares.give_back((1, k, probes), scratch)
-        else:
-            short = self._search_in_chunks(read_only(queries), k, probes, answers)
-        if short:
+        search_all = self._search_chunk if len(queries) == 1 else self._search_in_chunks
+        if search_all(read_only(queries), k, probes, answers):
             is_short = answers[:, -1] < 0
             answers[is_short] = self.search(queries[is_short], k, 4 * self._probes(k, probes))
         return answers
@@ -67,6 +62,14 @@ class ClusteredScan:
         queries, k, probes = purpose
         return new_scratch(self._cells.record, queries, k, self._probes(k, probes), self._depth(k, probes))
 
+    def _search_chunk(self, queries: Vectors, k: int, probes: int, answers: Array) -> int:
+        """Returns the number of short answers. Memory for a power of two of queries serves chunks of any like size."""
+        purpose = 1 << (len(queries) - 1).bit_length(), k, probes
+        scratch = self._spares.take(purpose, self._new_scratch)
+        short = search(self._cells, scratch, queries, answers)
+        self._spares.give_back(purpose, scratch)
+        return short
+
     def _search_in_chunks(self, queries: Vectors, k: int, probes: int, answers: Array) -> int:
         cells = min(self._probes(k, probes), len(self._cells.record.lists.centres))
         entries = cells + self._depth(k, probes)
@@ -75,8 +78,7 @@ class ClusteredScan:
         shorts = []
 
         def search_chunk(chunk: slice) -> None:
-            scratch = Pinned(self._new_scratch((chunk.stop - chunk.start, k, probes)))
-            shorts.append(search(self._cells, scratch, queries[chunk], answers[chunk]))
+            shorts.append(self._search_chunk(queries[chunk], k, probes, answers[chunk]))
 
         in_parallel(search_chunk, split_evenly(len(queries), threads, most), threads)
         return sum(shorts)
