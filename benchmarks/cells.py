@@ -63,7 +63,7 @@ def peer_grids(rows, columns):
             {"clusters": few, "global_dim": [64, 128]} | reranked,
             {"clusters": many, "global_dim": min(192, columns // 32 * 32)} | reranked,
         ],
-        "faiss": [{"factory": factories, "nprobe": PROBES, "k_factor": [1.5, 2, 3, 4, 6, 10, 20, 40]}],
+        "faiss": [{"factory": factories, "nprobe": PROBES, "k_factor": [2, 3, 4, 6, 10, 20, 40]}],
         "scann": [{"leaves": few, "span": 2 if columns < 512 else 4} | reranked],
         "hnswlib": [{"m": 12, "ef_construction": 200, "ef_search": EFFORTS}],
     }
@@ -162,6 +162,7 @@ def race(work, entrants, points, stopwatch, queries, judge, k, target):
 
 def kept_bytes(vectors, metric):
     index = nearbench.create("cells")
+    index.build(vectors, metric, THREADS)  # the kernels compile, which takes time and memory
     tracemalloc.start()
     index.build(vectors.copy(), metric, THREADS)
     kept = tracemalloc.get_traced_memory()[0]
@@ -172,7 +173,7 @@ def kept_bytes(vectors, metric):
 def compare(title, load, metric, target, is_in_full=False):
     vectors, queries = load()
     queries.flags.writeable = False
-    share = kept_bytes(vectors, metric) / vectors.nbytes  # it also compiles the kernels
+    share = kept_bytes(vectors, metric) / vectors.nbytes
     grids = peer_grids(*vectors.shape) | {"cells": OURS}
     entrants = [entrant for name, tables in grids.items() for entrant in entrants_of(name, tables, vectors, metric)]
     header(title, "Recall", "Ours, µs a query", "Fastest peer", "Its µs", "Ratio", "Target")
