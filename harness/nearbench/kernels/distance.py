@@ -6,7 +6,7 @@ import numpy as np
 
 from nearbench.base.arrays import Array, read_only, row_blocks
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, INNER_PRODUCT, MANHATTAN
-from nearbench.kernels.compile import add, add_product, helper, inlined, kernel, larger, prefetch
+from nearbench.kernels.compile import add, add_product, fetch, helper, inlined, kernel, larger, prefetch
 from nearbench.kernels.heap import offer, sort_heap
 
 _STORED_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8), np.dtype(np.int16))
@@ -123,6 +123,18 @@ def _measure(metric: int, query: Array, matrix: Array, chosen: Array, distances:
                 prefetch(start + chosen[slot + ahead] * row_bytes + offset)
         if slot >= 0:
             distances[slot] = _distance(metric, query, matrix[chosen[slot]]) if chosen[slot] >= 0 else np.inf
+
+
+@inlined
+def fetch_row(rows: Rows, row: int) -> None:
+    if len(rows.singles):
+        fetch(rows.singles[row])
+    elif len(rows.doubles):
+        fetch(rows.doubles[row])
+    elif len(rows.octets):
+        fetch(rows.octets[row])
+    else:
+        fetch(rows.shorts[row])
 
 
 @helper

@@ -32,6 +32,7 @@ _ROW_STEP = 0.3352
 _MIDDLE_CODE = 7.5
 # A query's codes reach this many standard deviations. The points' random rotation makes more very rare.
 _QUERY_REACH = 4.0
+_PANELS_AHEAD = 2
 _BURST_PANELS = BURST // NARROW_PANEL_ROWS
 
 
@@ -234,7 +235,10 @@ def scan_lists(lists: Lists, points: Array, shortlists: Shortlists, length: int,
         for first in range(lists.starts[number], end, _BURST_PANELS):
             burst = panels[np.uint64(first) : np.uint64(min(first + _BURST_PANELS, end))]
             for panel in range(len(burst)):
-                ahead = panels[np.uint64(first + panel + 1 if first + panel + 1 < end else lists.starts[following])]
+                coming = first + panel + _PANELS_AHEAD
+                if coming >= end:
+                    coming = min(coming - end + lists.starts[following], len(panels) - 1)
+                ahead = panels[np.uint64(coming)]
                 fetch(ahead[np.uint64(words) :])
                 nibble_products(burst[panel], scratch.codes, members, lists.visits, scratch.sums[panel], ahead)
             for member in range(members):

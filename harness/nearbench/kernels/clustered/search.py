@@ -11,10 +11,13 @@ from nearbench.kernels.clustered.originals import Originals
 from nearbench.kernels.clustered.shortlist import Shortlists, at_most, narrow
 from nearbench.kernels.clustered.space import Projector, ProjectScratch, new_project_scratch, project, shift_and_scale
 from nearbench.kernels.compile import fetch, inlined, kernel
-from nearbench.kernels.distance import load_row, measure, row_count, single_rows
+from nearbench.kernels.distance import fetch_row, load_row, measure, row_count, single_rows
 from nearbench.kernels.heap import copy_last, empty_heap, heap_width, offer, sort_heap
 from nearbench.kernels.pinned import Pinned
 from nearbench.kernels.tile import TILE_QUERIES
+
+# About as many rows as `measure` keeps on their way from memory.
+_FETCHED_EARLY = 6
 
 
 class Cells(NamedTuple):
@@ -92,12 +95,16 @@ def search(index: Pinned[Cells], memory: Pinned[Scratch], queries: Vectors, answ
     short = 0
     for query in range(count):
         chosen = shortlists.ids[query, : shortlists.counts[query]]
-        fetch(queries[min(query + 1, count - 1)])
         load_row(rows, query, cells.projector.reading, values)
         shift_and_scale(values, originals.shift, originals.gain, originals.farthest, scratch.query)
         measure(cells.metric, scratch.query, originals.rows, chosen, scratch.measured)
         empty_heap(scratch.ids, scratch.distances, k)
+        following = min(query + 1, count - 1)
+        fetch(queries[following])
         for slot in range(len(chosen)):
+            # The next query's rows travel from memory while this one's are sorted.
+            if slot < min(shortlists.counts[following], _FETCHED_EARLY) and following > query:
+                fetch_row(originals.rows, shortlists.ids[following, slot])
             offer(scratch.ids, scratch.distances, chosen[slot], scratch.measured[slot])
         sort_heap(scratch.ids, scratch.distances)
         copy_last(scratch.ids, answers[query])

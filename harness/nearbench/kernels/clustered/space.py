@@ -12,7 +12,7 @@ from nearbench.base.threads import in_parallel
 from nearbench.kernels import lanes
 from nearbench.kernels.clustered.neighbourhoods import Neighbourhoods
 from nearbench.kernels.compile import bit_count, helper, inlined, larger
-from nearbench.kernels.distance import Rows, load_row
+from nearbench.kernels.distance import Rows, fetch_row, load_row
 from nearbench.kernels.tile import LANES, NARROW_PANEL_ROWS, TILE_QUERIES, negated_products
 
 DIMENSION_STEP = 16
@@ -192,6 +192,8 @@ def project(projector: Projector, queries: Rows, points: Array, scratch: Project
         visits[0] = count
         for panel in range(len(panels)):
             negated_products(panels[panel], shifted, members, visits, scratch.sums, panels[panel])
+            for coming in range(first + TILE_QUERIES + panel, min(first + 2 * TILE_QUERIES, len(points)), len(panels)):
+                fetch_row(queries, coming)
             for member in range(members):
                 for start in range(0, min(NARROW_PANEL_ROWS, points.shape[1] - panel * NARROW_PANEL_ROWS), LANES):
                     part = lanes.load(scratch.sums[member], start)
