@@ -7,14 +7,9 @@ import numpy as np
 
 from nearbench.base.arrays import Array, aligned_zeros
 from nearbench.kernels.compile import helper, inlined
-from nearbench.kernels.distance import (
-    Rows,
-    load_row,
-    measure,
-    row_count,
-)
+from nearbench.kernels.distance import Rows, load_row, measure
 from nearbench.kernels.heap import heap_width, offer
-from nearbench.kernels.panels import Block, Packing, words_in_row
+from nearbench.kernels.panels import Block, Packing, block_size, words_in_row
 from nearbench.kernels.quantize import QUERY_FIELDS
 from nearbench.kernels.tile import (
     AIM_FIELDS,
@@ -47,6 +42,7 @@ class Scratch(NamedTuple):
     values: Array  # one row in float64
     codes: Array  # the same row in 8 bits
     chosen: Array  # rows to measure now
+    places: Array  # where they lie, in a block that has members
     measured: Array  # their distances
 
 
@@ -75,13 +71,19 @@ def new_scratch(queries: int, columns: int, k: int, packing: Packing) -> Scratch
         values=aligned_zeros((columns,), np.float64),
         codes=np.zeros(4 * words, np.uint8),
         chosen=np.empty(room, np.int64),
+        places=np.empty(room, np.int64),
         measured=np.empty(room),
     )
 
 
 @inlined
 def offer_chosen(metric: int, block: Block, scratch: Scratch, count: int, ids: Array, distances: Array) -> None:
-    measure(metric, scratch.values, block.rows, scratch.chosen[:count], scratch.measured)
+    places = scratch.chosen
+    if len(block.members):
+        places = scratch.places
+        for slot in range(count):
+            places[slot] = block.members[scratch.chosen[slot]]
+    measure(metric, scratch.values, block.rows, places[:count], scratch.measured)
     for slot in range(count):
         if scratch.measured[slot] <= distances[0]:
             offer(ids, distances, block.first_id + scratch.chosen[slot], scratch.measured[slot])
@@ -132,7 +134,7 @@ def settle(
             waiting += _drop_overtaken(scratch, query)
         if waiting <= room:
             break
-        for start in range(0, row_count(block.rows), stretch):
+        for start in range(0, block_size(block), stretch):
             for query in range(first, last):
                 candidates = scratch.candidates[query]
                 highest_due = scratch.limits[query, 0] if likeliest else np.inf
@@ -168,7 +170,7 @@ def settle(
 
 @inlined
 def settle_all(metric: int, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array) -> int:
-    rows = row_count(block.rows)
+    rows = block_size(block)
     columns = len(scratch.values)
     waiting = 0
     for query in range(len(ids)):

@@ -14,7 +14,7 @@ from nearbench.base.threads import in_parallel, split_evenly, thread_count
 from nearbench.kernels.candidates import capacity, new_scratch
 from nearbench.kernels.distance import as_rows, compact, measure_candidates, stored_type
 from nearbench.kernels.heap import empty_heaps, merge_and_sort
-from nearbench.kernels.panels import Block, Packing, pack, packed_row_bytes
+from nearbench.kernels.panels import EVERY_ROW, Block, Packing, pack, packed_row_bytes
 from nearbench.kernels.pinned import Spares
 from nearbench.kernels.quantize import MOST_CODED_COLUMNS, Grid, fit_grid
 from nearbench.kernels.scan import scan
@@ -26,9 +26,12 @@ _BLOCK_BYTES = 32 << 20
 _FEW_QUERIES = 4
 # Starting a thread costs about 0.1 ms, the time to read this many codes.
 _WORTH_A_THREAD = 6_000_000
+# Rounding a query and measuring its neighbours take about as long as a tile takes for this many rows.
+_ROWS_IN_A_QUERY = 200
 # The candidates that the queries of one chunk may hold.
 _CHUNK_CANDIDATES = 4_000_000
-# From this many columns and queries, a trial on one row in _TRIAL_STRIDE chooses the packing.
+# From this many rows, columns and queries, a trial on one row in _TRIAL_STRIDE chooses the packing.
+_TRIAL_ROWS = 1024
 _TRIAL_COLUMNS = 512
 _TRIAL_QUERIES = 48
 _TRIAL_STRIDE = 16
@@ -54,14 +57,30 @@ class ExactScan:
         self._threads = threads
         self._grid = fit_grid(vectors, self._metric)
         self._packing = Packing.CODED if vectors.shape[1] <= MOST_CODED_COLUMNS else Packing.FLOAT
-        self._kept = None
+        self._cover(EVERY_ROW, keep)
+
+    def _cover(self, members: Array, keep: bool) -> None:
+        self._members = members
+        self._rows = len(members) or len(self._vectors)
+        self._columns = self._vectors.shape[1]
+        self._kept: list[Block] | None = None
         if keep and self._packing == Packing.CODED:
-            self._kept = [pack(vectors, 0, self._metric, self._grid, Packing.CODED, threads)]
+            self._kept = pack(self._vectors, members, 0, self._metric, self._grid, Packing.CODED, self._threads)
         self._is_small = self._kept is not None and self._threads_for(1, Packing.CODED) == 1
         self._spares: Spares[Single] = Spares()
 
+    def among(self, ids: Array, keep: bool = True) -> "ExactScan":
+        """A scan of only these rows, which rise and are not none. Its time and memory follow their number."""
+        subset = copy.copy(self)
+        subset._cover(ids.astype(np.int64), keep)
+        return subset
+
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
-        """(ids, distances), each (queries, k), nearest first, ties to the lowest id."""
+        """(ids, distances), each (queries, k), nearest first, ties to the lowest id. With under k rows, all of them."""
+        ids, distances = self._search(queries, min(k, self._rows))
+        return self._members[ids] if len(self._members) else ids, distances
+
+    def _search(self, queries: Array, k: int) -> tuple[Array, Array]:
         if self._is_small and len(queries) == 1 and queries.dtype is FLOAT32 and queries.flags.c_contiguous:
             ids = np.empty((1, k), np.int64)
             distances = np.empty((1, k))
@@ -79,51 +98,49 @@ class ExactScan:
 
     def _new_single(self, k: int) -> Single:
         assert self._kept
-        return new_single(self._metric, self._grid, self._kept[0][0], k, self._first_credit(k))
+        return new_single(self._metric, self._grid, self._kept[0], k, self._first_credit(k))
 
     def _choose_packing(self, queries: Array, k: int) -> Packing:
         if self._kept is None and len(queries) < _FEW_QUERIES:
             return Packing.NONE
-        rows, columns = self._vectors.shape
-        if self._packing != Packing.CODED or columns < _TRIAL_COLUMNS or len(queries) < _TRIAL_QUERIES:
+        if self._packing != Packing.CODED or self._columns < _TRIAL_COLUMNS or len(queries) < _TRIAL_QUERIES:
             return self._packing
-        if self._grid.whole:
+        if self._grid.whole or self._rows < _TRIAL_ROWS:
             return Packing.CODED
-        trial = copy.copy(self)
-        trial._vectors = self._vectors[::_TRIAL_STRIDE]
-        trial._kept = None
+        every_row = self._members if len(self._members) else np.arange(self._rows)
+        trial = self.among(every_row[::_TRIAL_STRIDE], keep=False)
         asked = spaced_sample(queries, TILE_QUERIES)
         found = trial._sweep(asked, math.ceil(k / _TRIAL_STRIDE), Packing.CODED)
-        in_doubt = found.measured / (len(asked) * len(trial._vectors))
+        in_doubt = found.measured / (len(asked) * trial._rows)
         costs = {Packing.CODED: 1 + _MEASURING_COST * in_doubt, Packing.FLOAT: _FLOAT_COST}
         if self._metric not in (MANHATTAN, CHEBYSHEV):
-            costs[Packing.FINE] = _FINE_COST + _MEASURING_COST * k / rows
+            costs[Packing.FINE] = _FINE_COST + _MEASURING_COST * k / self._rows
         return min(costs, key=costs.__getitem__)
 
     def _grid_for(self, packing: Packing) -> Grid:
         return self._grid._replace(fine=True) if packing == Packing.FINE else self._grid
 
     def _threads_for(self, queries: int, packing: Packing) -> int:
-        rows, columns = self._vectors.shape
-        work = rows * (columns + 32) * math.ceil(queries / TILE_QUERIES) * (1 if packing == Packing.CODED else 4)
+        tiles = math.ceil(queries / TILE_QUERIES) * (1 if packing == Packing.CODED else 4)
+        work = (self._rows * tiles + _ROWS_IN_A_QUERY * queries) * (self._columns + 32)
         return self._threads if work > _WORTH_A_THREAD else 1
 
     def _first_credit(self, k: int) -> float:
         """Well-rounded data needs a few times k ln(rows / k) hits."""
-        rows, columns = self._vectors.shape
-        return 1000 + 16 * k * (1 + math.log(rows / k)) + rows * (0.001 + columns / 7500)
+        return 1000 + 16 * k * (1 + math.log(self._rows / k)) + self._rows * (0.001 + self._columns / 7500)
 
     def _stream(self, packing: Packing) -> Iterator[list[Block]]:
         vectors = self._vectors
-        columns = vectors.shape[1]
-        row_bytes = packed_row_bytes(columns, packing)
-        if stored_type(vectors) != vectors.dtype or not vectors.flags.c_contiguous:
-            row_bytes += columns * stored_type(vectors).itemsize  # a converted copy
-        for span in split_evenly(len(vectors), 1, max(64, _BLOCK_BYTES // max(row_bytes, 1))):
-            yield pack(vectors[span], span.start, self._metric, self._grid_for(packing), packing, self._threads)
+        members = self._members
+        row_bytes = packed_row_bytes(self._columns, packing)
+        if len(members) or stored_type(vectors) != vectors.dtype or not vectors.flags.c_contiguous:
+            row_bytes += self._columns * stored_type(vectors).itemsize  # a converted or gathered copy
+        for span in split_evenly(self._rows, 1, max(64, _BLOCK_BYTES // max(row_bytes, 1))):
+            rows = vectors[members[span] if len(members) else span]
+            yield pack(rows, EVERY_ROW, span.start, self._metric, self._grid_for(packing), packing, self._threads)
 
     def _sweep(self, queries: Array, k: int, packing: Packing) -> _Found:
-        columns = self._vectors.shape[1]
+        columns = self._columns
         count = len(queries)
         grid = self._grid_for(packing)
         threads = self._threads_for(count, packing)
@@ -143,8 +160,9 @@ class ExactScan:
             heaps = ids[part, chunk], distances[part, chunk]
             measured.append(scan(self._metric, grid, blocks[part], asked, scratch, *heaps, credit[part, chunk]))
 
-        kept = self._kept if packing == Packing.CODED else None
-        packed: Iterable[list[Block]] = kept or self._stream(packing)
+        packed: Iterable[list[Block]] = (
+            [self._kept] if self._kept and packing == Packing.CODED else self._stream(packing)
+        )
         for whole, *pieces in packed:
             blocks = pieces if parts > 1 else [whole]
             tasks = [(part, chunk) for part in range(len(blocks)) for chunk in chunks]

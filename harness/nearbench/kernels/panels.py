@@ -9,8 +9,8 @@ import numpy as np
 from nearbench.base.arrays import Array, aligned_zeros
 from nearbench.base.metrics import CHEBYSHEV, MANHATTAN
 from nearbench.base.threads import in_parallel, split_evenly
-from nearbench.kernels.compile import kernel
-from nearbench.kernels.distance import Rows, as_rows, load_row, row_count
+from nearbench.kernels.compile import inlined, kernel
+from nearbench.kernels.distance import Rows, as_rows, fetch_row, load_row, row_count
 from nearbench.kernels.quantize import Grid, round_row, row_gates
 from nearbench.kernels.tile import CODED_PANEL_ROWS, FLOAT_PANEL_ROWS, GATE_FIELDS, GATE_OFFSET, GATE_SCALE, GATE_SLACK
 
@@ -29,9 +29,18 @@ class Packing(IntEnum):
 class Block(NamedTuple):
     first_id: int
     rows: Rows
+    members: Array  # int64: the only ones of `rows` that the block holds, or empty for all. Ids count the members.
     words: Array  # (panels, 1 + words in a row, CODED_PANEL_ROWS) int32; two make a float64
     gates: Array  # (panels, GATE_FIELDS, CODED_PANEL_ROWS) float32
     offsets: Array  # (rows,) float64
+
+
+EVERY_ROW = np.empty(0, np.int64)
+
+
+@inlined
+def block_size(block: Block) -> int:
+    return len(block.members) if len(block.members) else row_count(block.rows)
 
 
 def words_in_row(columns: int, packing: Packing) -> int:
@@ -47,9 +56,12 @@ def packed_row_bytes(columns: int, packing: Packing) -> int:
     return 8 * (1 + columns) if packing == Packing.FLOAT else 0
 
 
-def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packing, threads: int) -> list[Block]:
-    """Pack `vectors`; return the whole block, then the same split in `threads` parts."""
-    count, columns = vectors.shape
+def pack(
+    vectors: Array, members: Array, first_id: int, metric: int, grid: Grid, packing: Packing, threads: int
+) -> list[Block]:
+    """Pack those `members` of `vectors`; return the whole block, then the same split in `threads` parts."""
+    count = len(members) or len(vectors)
+    columns = vectors.shape[1]
     rows = as_rows(vectors)
     coded = packing.is_coded
     height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
@@ -61,15 +73,15 @@ def pack(vectors: Array, first_id: int, metric: int, grid: Grid, packing: Packin
 
     def part(span: slice) -> Block:
         inside = slice(span.start * height, span.stop * height)
-        members = Rows(*(member[inside] for member in rows))
-        return Block(first_id + inside.start, members, words[span], gates[span], offsets[inside])
+        its_rows = rows if len(members) else Rows(*(matrix[inside] for matrix in rows))
+        return Block(first_id + inside.start, its_rows, members[inside], words[span], gates[span], offsets[inside])
 
     def fill(block: Block) -> None:
         _fill(metric, grid, block, np.empty(columns), np.zeros(4 * words_in_row(columns, packing), np.uint8))
 
     parts = [part(span) for span in split_evenly(panels, threads, panels)]
     if packing != Packing.NONE:
-        in_parallel(fill, parts, threads if vectors.size > 100_000 else 1)
+        in_parallel(fill, parts, threads if count * columns > 100_000 else 1)
     return [part(slice(0, panels)), *parts]
 
 
@@ -79,8 +91,11 @@ def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) ->
     gates = block.gates
     code_words = codes.view(np.int32)
     doubles = words.view(np.float64)
-    for row in range(row_count(block.rows)):
-        load_row(block.rows, row, metric, values)
+    members = block.members
+    for row in range(block_size(block)):
+        if row + 1 < len(members):
+            fetch_row(block.rows, members[row + 1])
+        load_row(block.rows, members[row] if len(members) else row, metric, values)
         if len(block.offsets):
             panel = row // CODED_PANEL_ROWS
             lane = row % CODED_PANEL_ROWS

@@ -14,9 +14,9 @@ from nearbench.base.arrays import Array
 from nearbench.base.metrics import CHEBYSHEV, COSINE, EUCLIDEAN
 from nearbench.kernels.candidates import Scratch, offer_chosen, settle, settle_all, store_candidate
 from nearbench.kernels.compile import helper, inlined, kernel, lowest_bit
-from nearbench.kernels.distance import Rows, load_row, row_count
+from nearbench.kernels.distance import Rows, load_row
 from nearbench.kernels.heap import offer_bound
-from nearbench.kernels.panels import Block
+from nearbench.kernels.panels import Block, block_size
 from nearbench.kernels.quantize import (
     QUERY_OFFSET,
     QUERY_SLACK,
@@ -78,7 +78,7 @@ def _float_distance(metric: int, total: float) -> float:
 def _measure_every_row(
     metric: int, block: Block, queries: Rows, scratch: Scratch, ids: Array, distances: Array
 ) -> None:
-    rows = row_count(block.rows)
+    rows = block_size(block)
     for start in range(0, rows, len(scratch.chosen)):
         size = min(len(scratch.chosen), rows - start)
         for slot in range(size):
@@ -129,8 +129,8 @@ def _take_hits(metric: int, gain: float, block: Block, panel: int, scratch: Scra
     first_row = panel * (CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS)
     count = scratch.counts[query]
     hits = 0
-    if row_count(block.rows) - first_row < 64:
-        mask &= (1 << (row_count(block.rows) - first_row)) - 1
+    if block_size(block) - first_row < 64:
+        mask &= (1 << (block_size(block) - first_row)) - 1
     while mask:
         lane = np.uint64(lowest_bit(mask))
         mask &= mask - 1
@@ -163,7 +163,7 @@ def scan(
     """
     words = block.words
     gates = block.gates
-    rows = row_count(block.rows)
+    rows = block_size(block)
     count = len(ids)
     if not words.shape[1]:
         _measure_every_row(metric, block, queries, scratch, ids, distances)

@@ -1,5 +1,6 @@
 """The clustered scan from Python: the build, and the chunks and threads of a search."""
 
+import copy
 import math
 
 import numpy as np
@@ -13,6 +14,8 @@ from nearbench.kernels.clustered.neighbourhoods import narrow_gap, sample_neighb
 from nearbench.kernels.clustered.originals import keep_originals
 from nearbench.kernels.clustered.search import Cells, Scratch, new_scratch, search
 from nearbench.kernels.clustered.space import Space
+from nearbench.kernels.clustered.subset import FewRows, with_rows_only
+from nearbench.kernels.exact import ExactScan
 from nearbench.kernels.pinned import Pinned, Spares
 
 # The index may take this share of the float32 rows' bytes before it stops spilling.
@@ -22,6 +25,8 @@ _WORTH_A_THREAD = 3000
 # The queries of a chunk share their readings of cells, and their shortlists should stay in the cache.
 _CHUNK_QUERIES = 1024
 _CHUNK_ENTRIES = 1 << 18
+# Of n rows, up to this many times √n are scanned exactly. That is as many as 16 probes would have to look through.
+_FEW_PER_ROOT = 30
 
 
 class ClusteredScan:
@@ -41,18 +46,33 @@ class ClusteredScan:
         self._rows = len(vectors)
         self._threads = threads
         self._spares: Spares[Scratch] = Spares()
+        self._exact = ExactScan(max(originals.rows, key=len), metric, threads, keep=False)
+        self._cells_per_probe = 1.0
+
+    def among(self, ids: Array) -> "ClusteredScan | FewRows":
+        """A search of only these rows, which rise and are not none. A probe then stands for a full cell's worth."""
+        if len(ids) <= _FEW_PER_ROOT * math.sqrt(self._rows):
+            return FewRows(self._exact.among(ids), self._cells.record.originals)
+        subset = copy.copy(self)
+        cells, used = with_rows_only(self._cells.record, ids, self._rows)
+        subset._cells = Pinned(cells)
+        subset._rows = len(ids)
+        subset._cells_per_probe = (self._rows / len(cells.lists.centres)) / (len(ids) / used)
+        subset._spares = Spares()
+        return subset
 
     def search(self, queries: Vectors, k: int, probes: int) -> Array:
-        """(queries, k) ids, nearest first, from at least `probes` cells."""
+        """(queries, k) ids, nearest first, from at least `probes` cells. With under k rows, all of them."""
+        k = min(k, self._rows)
         answers = np.empty((len(queries), k), np.int64)
         search_all = self._search_chunk if len(queries) == 1 else self._search_in_chunks
         if search_all(read_only(queries), k, probes, answers):
             is_short = answers[:, -1] < 0
-            answers[is_short] = self.search(queries[is_short], k, 4 * self._probes(k, probes))
+            answers[is_short] = self.search(queries[is_short], k, 4 * max(probes, math.ceil(k / ROWS_IN_CELL)))
         return answers
 
     def _probes(self, k: int, probes: int) -> int:
-        return max(probes, math.ceil(k / ROWS_IN_CELL))
+        return math.ceil(max(probes, math.ceil(k / ROWS_IN_CELL)) * self._cells_per_probe)
 
     def _depth(self, k: int, probes: int) -> int:
         """The rows to measure. The longer the scan, the more of them it pays to measure."""

@@ -62,6 +62,39 @@ def every_word(words: int) -> Array:
     return np.array([words, *range(words)], np.int32)
 
 
+def _empty_panels(sizes: Array, dimensions: int) -> tuple[Array, Array]:
+    """The `starts` and `panels` for lists of these sizes."""
+    starts = np.concatenate([[0], np.cumsum(-(-sizes // NARROW_PANEL_ROWS))])
+    panels = aligned_zeros((starts[-1], dimensions // 8 + _FIELDS, NARROW_PANEL_ROWS), np.int32)
+    panels.view(np.float32)[:, dimensions // 8 + _OFFSET] = np.inf
+    return starts, panels
+
+
+def with_members_only(lists: Lists, is_wanted: Array) -> tuple[Lists, Array]:
+    """The same lists with only the members whose id is wanted, and their new sizes."""
+    words = lists.panels.shape[1] - _FIELDS
+    is_kept = is_wanted[lists.panels[:, words + _ID]] & (lists.panels.view(np.float32)[:, words + _OFFSET] < np.inf)
+    sizes = np.diff(np.concatenate([[0], is_kept.sum(axis=1).cumsum()])[lists.starts])
+    starts, panels = _empty_panels(sizes, lists.centres.shape[1])
+    subset = lists._replace(starts=starts, panels=panels)
+    _copy_kept(lists, is_kept, subset)
+    return subset, sizes
+
+
+@kernel
+def _copy_kept(lists: Lists, is_kept: Array, subset: Lists) -> None:
+    for number in range(len(lists.centres)):
+        place = subset.starts[number] * NARROW_PANEL_ROWS
+        for panel in range(lists.starts[number], lists.starts[number + 1]):
+            for lane in range(NARROW_PANEL_ROWS):
+                if is_kept[panel, lane]:
+                    source = lists.panels[panel, :, lane]
+                    target = subset.panels[place // NARROW_PANEL_ROWS, :, place % NARROW_PANEL_ROWS]
+                    for word in range(len(source)):
+                        target[word] = source[word]
+                    place += 1
+
+
 def pack_lists(
     by_product: bool, centres: Array, points: Array, biases: Array, ids: Array, homes: Array, threads: int
 ) -> Lists:
@@ -69,9 +102,7 @@ def pack_lists(
     count, dimensions = centres.shape
     sizes = np.bincount(homes, minlength=count)
     edges = np.concatenate([[0], np.cumsum(sizes)])
-    starts = np.concatenate([[0], np.cumsum(-(-sizes // NARROW_PANEL_ROWS))])
-    panels = aligned_zeros((starts[-1], dimensions // 8 + _FIELDS, NARROW_PANEL_ROWS), np.int32)
-    panels.view(np.float32)[:, dimensions // 8 + _OFFSET] = np.inf
+    starts, panels = _empty_panels(sizes, dimensions)
     lists = Lists(by_product, aligned_zeros(centres.shape, np.float32), starts, panels, every_word(dimensions // 8))
     lists.centres[:] = centres
     members = ids[np.argsort(homes, kind="stable")]
