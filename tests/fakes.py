@@ -24,6 +24,20 @@ class Brute:
         return np.array([np.square(self.vectors - query).sum(axis=1).argsort(kind="stable")[:k] for query in queries])
 
 
+class Sieve(Brute):
+    def search_where(self, queries, k, where):
+        ids = np.full((len(queries), k), -1)
+        for row, query in zip(ids, queries, strict=True):
+            order = np.square(self.vectors[where.ids] - query).sum(axis=1).argsort(kind="stable")[:k]
+            row[: len(order)] = where.ids[order]
+        return ids
+
+
+class Heedless(Brute):
+    def search_where(self, queries, k, where):
+        return self.search(queries, k)
+
+
 class Fixed(Brute):
     def search(self, queries, k, *, answer="0"):
         return np.tile([int(word) for word in answer.split()], (len(queries), 1))

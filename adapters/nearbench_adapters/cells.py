@@ -1,4 +1,4 @@
-from nearbench import Count, Ids, Settings, Vectors, kernels
+from nearbench import Count, Ids, Settings, Vectors, Where, kernels, padded
 
 
 class Cells:
@@ -14,6 +14,12 @@ class Cells:
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 64) -> Ids:
         return self.scan.search(queries, k, probes)
+
+    def prepare_filter(self, where: Where) -> object:
+        return self.scan.among(where.ids)
+
+    def search_where(self, queries: Vectors, k: int, where: Where, *, probes: Count = 64) -> Ids:
+        return padded(where.form.search(queries, k, probes), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -1,7 +1,7 @@
 import hnswlib
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors, as_many_as_found, effort_ladder
+from nearbench import Count, Ids, Settings, Vectors, Where, as_many_as_found, effort_ladder, padded
 
 METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 
@@ -23,6 +23,17 @@ class Hnswlib:
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         self.index.set_ef(ef_search)
         return as_many_as_found(lambda rows, count: self.index.knn_query(rows, count)[0], queries, k, RuntimeError)
+
+    def prepare_filter(self, where: Where) -> object:
+        return where.mask.tobytes().__getitem__
+
+    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 64) -> Ids:
+        def search(rows: Vectors, count: int) -> Ids:
+            # The filter needs the GIL, so its authors advise one thread.
+            return self.index.knn_query(rows, count, num_threads=1, filter=where.form)[0]
+
+        self.index.set_ef(ef_search)
+        return padded(as_many_as_found(search, queries, min(k, len(where.ids)), RuntimeError), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

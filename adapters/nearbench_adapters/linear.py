@@ -1,4 +1,4 @@
-from nearbench import Ids, Settings, Vectors, kernels
+from nearbench import Ids, Settings, Vectors, Where, kernels, padded
 
 
 class Linear:
@@ -11,6 +11,12 @@ class Linear:
 
     def search(self, queries: Vectors, k: int) -> Ids:
         return self.scan.search(queries, k)[0]
+
+    def prepare_filter(self, where: Where) -> kernels.ExactScan:
+        return self.scan.among(where.ids)
+
+    def search_where(self, queries: Vectors, k: int, where: Where) -> Ids:
+        return padded(where.form.search(queries, k)[0], k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -15,6 +15,8 @@ from .base.threads import split_evenly as split_evenly
 from .data.labelled import load_labelled as load_labelled
 from .data.labelled import load_new as load_new
 from .data.load import load_dataset as load_dataset
+from .index.columns import Column as Column
+from .index.columns import Condition as Condition
 from .index.conformance import CHECKS as CHECKS
 from .index.helpers import as_many_as_found as as_many_as_found
 from .index.helpers import check_fits_half as check_fits_half
@@ -27,9 +29,11 @@ from .index.ladders import effort_ladder as effort_ladder
 from .index.ladders import list_count as list_count
 from .index.ladders import probe_ladder as probe_ladder
 from .index.ladders import probes_by_depth as probes_by_depth
+from .index.own_columns import OwnColumns as OwnColumns
 from .index.protocol import Count as Count
 from .index.protocol import Index as Index
 from .index.protocol import Settings as Settings
+from .index.where import Where as Where
 from .kernels.exact import exact_neighbors as exact_neighbors
 from .knn.estimators import KNNClassifier as KNNClassifier
 from .knn.estimators import KNNRegressor as KNNRegressor

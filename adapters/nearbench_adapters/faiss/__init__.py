@@ -12,6 +12,7 @@ from nearbench import (
     Settings,
     Unsupported,
     Vectors,
+    Where,
     effort_ladder,
     far_from_zero,
     list_count,
@@ -20,6 +21,7 @@ from nearbench import (
     unit_rows,
 )
 from nearbench_adapters.faiss.parts import check_fit, knobs_of, ranks_by, set_build_effort, skip_polysemous_training
+from nearbench_adapters.faiss.selector import Selector
 
 METRICS = {
     "euclidean": faiss.METRIC_L2,
@@ -52,6 +54,7 @@ class Faiss:
             set_build_effort(self.index, self.ef_construction)
         self.knobs = knobs_of(self.index)
         self.applied: tuple[int | None, ...] = ()
+        self.takes_selector: bool | None = None
         callers_threads = self._use_threads(threads)
         try:
             self.index.train(vectors)
@@ -90,6 +93,30 @@ class Faiss:
         ef_search: Count | None = None,
         k_factor: Count | None = None,
     ) -> Ids:
+        self._turn_knobs(nprobe, ef_search, k_factor)
+        return self._search(queries, k, None)
+
+    def prepare_filter(self, where: Where) -> Selector:
+        if self.takes_selector is None:
+            self.takes_selector = Selector.is_heeded_by(self.index)
+        if not self.takes_selector:
+            raise Unsupported(f"{self.factory!r} takes no selector")
+        return Selector(where.mask)
+
+    def search_where(
+        self,
+        queries: Vectors,
+        k: int,
+        where: Where,
+        *,
+        nprobe: Count | None = None,
+        ef_search: Count | None = None,
+        k_factor: Count | None = None,
+    ) -> Ids:
+        self._turn_knobs(nprobe, ef_search, k_factor)
+        return self._search(queries, k, where.form.parameters(self.index, self.applied))
+
+    def _turn_knobs(self, nprobe: int | None, ef_search: int | None, k_factor: int | None) -> None:
         if self.applied != (nprobe, ef_search, k_factor):
             self.applied = ()
             for name, value in (("nprobe", nprobe), ("ef_search", ef_search), ("k_factor", k_factor)):
@@ -98,9 +125,11 @@ class Faiss:
                 elif value is not None:
                     raise Unsupported(f"{name} does not apply to {self.factory!r}")
             self.applied = nprobe, ef_search, k_factor
+
+    def _search(self, queries: Vectors, k: int, parameters: Any) -> Ids:
         callers_threads = self._use_threads(self.threads)
         try:
-            return self.index.search(self._prepared(queries), k)[1]
+            return self.index.search(self._prepared(queries), k, params=parameters)[1]
         finally:
             self._use_threads(callers_threads)
 

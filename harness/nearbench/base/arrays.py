@@ -30,8 +30,12 @@ def row_blocks(matrix: Array, values: int = 1 << 17) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(matrix), step))
 
 
+def spaced_rows(rows: int, most: int) -> Array:
+    return np.linspace(0, rows - 1, min(most, rows)).astype(np.intp)
+
+
 def spaced_sample(matrix: Array, rows: int) -> Array:
-    return matrix[np.linspace(0, len(matrix) - 1, min(rows, len(matrix))).astype(np.intp)]
+    return matrix[spaced_rows(len(matrix), rows)]
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:

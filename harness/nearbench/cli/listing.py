@@ -22,7 +22,7 @@ def list_everything() -> None:
     show(f"Files: {' '.join(FORMAT_OF)}, also in {' '.join(PACKINGS)}")
     show("Folders: of Parquet, Arrow or .npy shards, or of MNIST's four files")
     show()
-    show("Indexes (pca and rerank wrap any of them)", bold=True)
+    show("Indexes (pca, rerank and overfetch wrap any of them)", bold=True)
     rows = []
     for edition, description in describe({Edition(name): [] for name in sorted(installed())}).items():
         first, *others = _lines(description)
@@ -41,6 +41,7 @@ def _lines(description: "Description") -> list[str]:
         if defaults:
             lines.append(f"{role}: {', '.join(f'{name}={default}' for name, default in defaults.items())}")
     lines.append(f"metrics: {', '.join(description.traits.metrics)}")
+    lines.append(f"filters: {'by its own search' if description.traits.filters else 'by overfetch'}")
     if description.traits.served:
         lines.append("a database, which runs only when it is named")
     if description.traits.requires:

@@ -22,12 +22,15 @@ from nearbench.base.arrays import (
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
+from nearbench.index.columns import Column
+from nearbench.index.filtering import PreparedFilter, prepare
 from nearbench.index.helpers import shift_for
 from nearbench.index.pca import Projection
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
-from nearbench.index.settings import RERANK, BuildSettings, IndexSettings, SearchSettings
+from nearbench.index.settings import OVERFETCH, RERANK, BuildSettings, IndexSettings, SearchSettings
 from nearbench.index.signature import Signature
+from nearbench.index.where import Where, as_where, search_and_discard
 
 if TYPE_CHECKING:
     from nearbench.kernels.exact import Rescorer
@@ -42,6 +45,7 @@ class _Call:
     params: Settings
     search: Searcher
     k: int
+    among: PreparedFilter | None
 
     def is_repeated_by(self, k: Any, params: Settings) -> bool:
         """By identity, since 1, 1.0 and True are equal."""
@@ -76,6 +80,11 @@ class CheckedIndex:
         if self.signature.traits.closes and not self._closer:
             self._closer = weakref.finalize(self, self.adapter.close)
 
+    def set_attributes(self, columns: dict[str, Column]) -> None:
+        """Before `build`, for an adapter that filters on columns of its own."""
+        if self.signature.traits.takes_attributes and columns:
+            self.adapter.set_attributes(columns)
+
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         """Index `vectors`. A float32 array may be borrowed, so do not change it while the index lives."""
         check_metric(metric)
@@ -102,15 +111,42 @@ class CheckedIndex:
             reduced = self._project(vectors)
         self.adapter.build(reduced, settings.searched_metric(metric), threads)
         self._shape = vectors.shape
+        self._build = object()
+
+    def _built_shape(self) -> tuple[int, ...]:
+        if self._shape is None:
+            raise InputError("the index is not built; call build(vectors, metric, threads) first")
+        return self._shape
+
+    def prepare_filter(self, where: Any, params: Settings | None = None) -> PreparedFilter:
+        """Turn a filter into this build's own form, so that many calls of `search_where` pay for that once."""
+        rows = self._built_shape()[0]
+        if isinstance(where, PreparedFilter):
+            if where.build is not self._build:
+                raise InputError("the filter was prepared for another index or build; prepare it again")
+            return where
+        may_be_native = not self._over_defaults(params).overfetch
+        return prepare(self.adapter, self.signature.traits, as_where(where, rows), may_be_native, self._build)
+
+    def search_where(self, queries: Any, k: int, where: Any, **params: Any) -> Array:
+        """`search` among some rows: a boolean for each row, row numbers, or what `prepare_filter` made of either."""
+        prepared = self.prepare_filter(where, params)
+        ids = self._answer(queries, k, params, prepared)
+        if prepared is not where:
+            self._last_call = None  # it would keep the filter's memory
+        if prepared.is_native:
+            prepared.where.check(ids)
+        return ids
 
     def search(self, queries: Any, k: int = 10, **params: Any) -> Array:
         """(queries, k) int64 row numbers, nearest first, padded with -1. `params` are search parameters."""
-        if self._shape is None:
-            raise InputError("the index is not built; call build(vectors, metric, threads) first")
-        rows, columns = self._shape
+        return self._answer(queries, k, params, None)
+
+    def _answer(self, queries: Any, k: int, params: Settings, among: PreparedFilter | None) -> Array:
+        rows, columns = self._shape or self._built_shape()
         last = self._last_call
-        if last is None or not last.is_repeated_by(k, params):
-            last = self._last_call = _Call(params, self.searcher(params), check_k(k, rows))
+        if last is None or last.among is not among or not last.is_repeated_by(k, params):
+            last = self._last_call = _Call(params, self.searcher(params, among), check_k(k, rows), among)
         if self._shift is None and is_ready(queries, columns):
             prepared = read_only(queries)
         else:
@@ -122,17 +158,25 @@ class CheckedIndex:
             check_answers_fit(count, last.k)
         return check_ids(last.search(prepared, last.k), count, last.k, rows)
 
-    def _over_defaults(self, params: Settings) -> SearchSettings:
-        names = list(self.signature.search)
+    def _over_defaults(self, params: Settings | None) -> SearchSettings:
+        if not params:
+            return self._defaults
+        names = [*self.signature.search, OVERFETCH]
         if self._settings.keeps_originals:
             names.append(RERANK)
         merged = self._defaults.as_params() | self.signature.check(params, names)
         return IndexSettings.split(merged, self.signature.search).search
 
-    def searcher(self, params: Settings | None = None) -> Searcher:
-        """`search` without the checks of its arrays: the part that the runner times."""
-        settings = self._over_defaults(params) if params else self._defaults
+    def searcher(self, params: Settings | None = None, among: PreparedFilter | None = None) -> Searcher:
+        """`search` or `search_where` without the checks of its arrays: the part that the runner times."""
+        settings = self._over_defaults(params)
         search: Searcher = partial(self.adapter.search, **settings.params)
+        if among and not len(among.where.ids):
+            return _find_nothing
+        if among and among.is_native and not settings.overfetch:
+            search = partial(_search_among, partial(self.adapter.search_where, **settings.params), among.where)
+        elif among:
+            search = partial(search_and_discard, search, among.where, settings.overfetch)
         if self._project:
             search = partial(_search_reduced, search, self._project)
         if settings.rerank and self._rescorer and self._shape:
@@ -152,6 +196,14 @@ class CheckedIndex:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _find_nothing(queries: Vectors, k: int) -> Array:
+    return np.full((len(queries), k), -1)
+
+
+def _search_among(search_where: Callable[[Vectors, int, Where], Any], where: Where, queries: Vectors, k: int) -> Any:
+    return search_where(queries, k, where)
 
 
 def _search_reduced(search: Searcher, project: Projection, queries: Vectors, k: int) -> Any:

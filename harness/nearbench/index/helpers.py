@@ -14,6 +14,9 @@ from nearbench.base.metrics import METRICS
 
 def padded(answers: Iterable[Any], k: int) -> Ids:
     """From a list of up to k ids for each query, the array that `search` returns."""
+    if isinstance(answers, np.ndarray) and answers.ndim == 2:
+        missing = k - answers.shape[1]
+        return np.pad(answers.astype(np.int64), ((0, 0), (0, missing)), constant_values=-1) if missing else answers
     answers = list(answers)
     ids = np.full((len(answers), k), -1)
     for row, found in zip(ids, answers, strict=True):

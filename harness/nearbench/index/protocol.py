@@ -5,6 +5,8 @@ from typing import Annotated, Any, Protocol, TypeAlias, runtime_checkable
 from annotated_types import Ge
 
 from nearbench.base.arrays import Ids, Vectors
+from nearbench.index.columns import Column
+from nearbench.index.where import Where
 
 Count: TypeAlias = Annotated[int, Ge(1)]
 Settings: TypeAlias = dict[str, Any]
@@ -27,6 +29,27 @@ class Index(Protocol):
 
     def search(self, queries: Vectors, k: int) -> Ids:
         """Timed. Returns (queries, k) row numbers, nearest first, padded with -1."""
+
+
+@runtime_checkable
+class Filtering(Protocol):
+    def search_where(self, queries: Vectors, k: int, where: Where) -> Ids:
+        """Timed. `search`, with its parameters, among the rows that pass. There may be under k, but never none."""
+
+
+@runtime_checkable
+class PreparingFilters(Protocol):
+    def prepare_filter(self, where: Where) -> Any:
+        """Timed apart, once for each filter. `search_where` finds the result in `where.form`.
+
+        Raise Unsupported to have this filter served by overfetching.
+        """
+
+
+@runtime_checkable
+class TakingAttributes(Protocol):
+    def set_attributes(self, columns: dict[str, Column]) -> None:
+        """Timed with `build`, and called before it, if filters will test these columns."""
 
 
 @runtime_checkable

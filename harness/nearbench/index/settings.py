@@ -10,7 +10,8 @@ from nearbench.index.protocol import Settings
 
 PCA = "pca"
 RERANK = "rerank"
-WRAPPER_KEYS = (PCA, RERANK)
+OVERFETCH = "overfetch"
+WRAPPER_KEYS = (PCA, RERANK, OVERFETCH)
 REQUIRES = "requires"
 
 
@@ -20,15 +21,15 @@ class Wrappers:
 
     pca: int = 0  # dimensions to keep
     rerank: int = 0  # candidates to score again on the original vectors
+    overfetch: int = 0  # under a filter, ask for this many times k rows and discard those that fail
 
     @classmethod
     def among(cls, params: Settings) -> "Wrappers":
-        return cls(pca=params.get(PCA) or 0, rerank=params.get(RERANK) or 0)
+        return cls(**{key: params.get(key) or 0 for key in WRAPPER_KEYS})
 
     def as_params(self) -> Settings:
         """The keys of those that are on."""
-        sizes = {PCA: self.pca, RERANK: self.rerank}
-        return {key: size for key, size in sizes.items() if size}
+        return {key: size for key, size in vars(self).items() if size}
 
 
 def adapter_params(params: Settings) -> Settings:
@@ -78,9 +79,10 @@ class BuildSettings:
 class SearchSettings:
     params: Settings = field(default_factory=dict)  # for the adapter's `search`
     rerank: int = 0
+    overfetch: int = 0
 
     def as_params(self) -> Settings:
-        return self.params | Wrappers(rerank=self.rerank).as_params()
+        return self.params | Wrappers(rerank=self.rerank, overfetch=self.overfetch).as_params()
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,8 @@ class IndexSettings:
         own = adapter_params(params)
         built = {name: value for name, value in own.items() if name not in search_names}
         searched = {name: value for name, value in own.items() if name in search_names}
-        return cls(BuildSettings(built, wrappers.pca, wrappers.rerank > 0), SearchSettings(searched, wrappers.rerank))
+        build = BuildSettings(built, wrappers.pca, wrappers.rerank > 0)
+        return cls(build, SearchSettings(searched, wrappers.rerank, wrappers.overfetch))
 
 
 def point_name(index: str, params: Settings) -> str:

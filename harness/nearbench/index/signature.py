@@ -12,7 +12,7 @@ from annotated_types import Ge
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import DENSE_METRICS, METRICS
 from nearbench.base.secrets import hide_params
-from nearbench.index.protocol import Closing, Proposing, Served, Settings
+from nearbench.index.protocol import Closing, Filtering, PreparingFilters, Proposing, Served, Settings, TakingAttributes
 from nearbench.index.settings import REQUIRES, WRAPPER_KEYS, BuildSettings, requirements_in
 
 RESERVED = ("name", "datasets", *WRAPPER_KEYS, REQUIRES)
@@ -31,6 +31,9 @@ class Traits:
     served: bool = False
     embedded: bool = False
     proposes: bool = False
+    filters: bool = False
+    prepares_filters: bool = False
+    takes_attributes: bool = False
 
     @property
     def runs_only_when_named(self) -> bool:
@@ -85,7 +88,17 @@ def signature_of(adapter: type, name: str) -> Signature:
         served=issubclass(adapter, Served),
         embedded=getattr(adapter, "embedded", False) is True,
         proposes=issubclass(adapter, Proposing),
+        filters=issubclass(adapter, Filtering),
+        prepares_filters=issubclass(adapter, PreparingFilters),
+        takes_attributes=issubclass(adapter, TakingAttributes),
     )
+    if issubclass(adapter, Filtering):
+        try:
+            inspect.signature(adapter.search_where).bind("self", "queries", "k", "where", **search)
+        except TypeError as error:
+            raise TypeError(
+                f"{name}: search_where must take queries, k, where and search's parameters: {error}"
+            ) from None
     return Signature(name, adapter, build, search, traits)
 
 

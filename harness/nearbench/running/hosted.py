@@ -11,9 +11,10 @@ from nearbench.base.record import pack_arrays
 from nearbench.base.secrets import secrets_in
 from nearbench.base.threads import thread_count
 from nearbench.index.protocol import Settings
+from nearbench.index.where import as_where
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
-from nearbench.worker.job import QUERIES, VECTORS, Trouble
+from nearbench.worker.job import PASSING, QUERIES, VECTORS, Trouble
 
 _Reply = TypeVar("_Reply")
 _ENDLESS = Patience(math.inf, "")
@@ -45,7 +46,7 @@ class HostedIndex:
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         threads = thread_count(threads)
         matrix = as_matrix(vectors, "vectors")
-        self._columns = matrix.shape[1]
+        self._rows, self._columns = matrix.shape
         self.close()
         try:
             self._worker = Worker(threads, secrets=secrets_in(self._params), environment=self._environment)
@@ -59,9 +60,22 @@ class HostedIndex:
             raise
 
     def search(self, queries: Any, k: int = 10, **params: Any) -> Array:
+        return self._search(queries, k, params, None)
+
+    def prepare_filter(self, where: Any) -> Any:
+        """Nothing is kept in the worker, so every call turns the filter into the library's form."""
+        return where
+
+    def search_where(self, queries: Any, k: int, where: Any, **params: Any) -> Array:
+        return self._search(queries, k, params, where)
+
+    def _search(self, queries: Any, k: int, params: Settings, where: Any) -> Array:
         if not self._worker:
             raise InputError("the index is not built; call build(vectors, metric, threads) first")
-        packed = pack_arrays({QUERIES: as_matrix(queries, "queries", self._columns)})
+        arrays = {QUERIES: as_matrix(queries, "queries", self._columns)}
+        if where is not None:
+            arrays[PASSING] = as_where(where, self._rows).ids
+        packed = pack_arrays(arrays)
         return self._call("search_hosted", (packed, k, params), Any)  # type: ignore[arg-type]
 
     def _call(self, request: str, arguments: tuple[Any, ...], reply: type[_Reply]) -> _Reply:

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, read_only, spaced_sample
+from nearbench.base.arrays import Array, read_only, spaced_rows
 from nearbench.base.errors import Unsupported
 from nearbench.base.record import encode, unpack_arrays
+from nearbench.index.columns import Column, columns_among
 from nearbench.index.facade import CheckedIndex, create
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
 from nearbench.index.signature import Traits
 from nearbench.worker.describe import Description, Shape, describe_adapter
 from nearbench.worker.inventory import Inventory, take_inventory
-from nearbench.worker.job import QUERIES, VECTORS, Build, Job, Phase, Rig, Step, Trouble
+from nearbench.worker.job import PASSING, QUERIES, VECTORS, Build, Job, Phase, Rig, Step, Trouble
 from nearbench.worker.memory import start_meter
 
 _WARM_UP_ROWS = 300
@@ -55,7 +56,10 @@ class Bench:
         self._hosted.build(unpack_arrays(packed)[VECTORS], metric, threads)
 
     def search_hosted(self, packed: bytes, k: int, params: Settings) -> Array:
-        return self._hosted.search(unpack_arrays(packed)[QUERIES], k, **params)
+        arrays = unpack_arrays(packed)
+        if PASSING in arrays:
+            return self._hosted.search_where(arrays[QUERIES], k, arrays[PASSING], **params)
+        return self._hosted.search(arrays[QUERIES], k, **params)
 
     def load(self, job: Job, descriptor: int) -> Traits:
         self._job = job
@@ -71,16 +75,25 @@ class Bench:
     def _new_index(self) -> CheckedIndex:
         return self._open.enter_context(CheckedIndex(self._signature, self._job.settings))
 
+    def _inputs(self) -> dict[str, Array]:
+        return {name: self._input(name) for name in self._job.inputs}
+
+    def _columns(self) -> dict[str, Column]:
+        return columns_among(self._inputs()) if self._signature.traits.takes_attributes else {}
+
     def _rig(self, index: CheckedIndex, rows: int) -> Rig:
-        return Rig(index, rows, {name: self._input(name) for name in self._job.inputs}, self._cores)
+        return Rig(index, rows, self._inputs(), self._cores)
 
     def warm_up_build(self) -> None:
         """A throwaway build on a sample, so that imports and compilation stay out of the figures."""
         job = self._job
-        sample = read_only(spaced_sample(self._input(VECTORS), max(_WARM_UP_ROWS, job.settings.pca)))
+        vectors = self._input(VECTORS)
+        rows = spaced_rows(len(vectors), max(_WARM_UP_ROWS, job.settings.pca))
+        sample = read_only(vectors[rows])
         # An index may well refuse so few rows. If it is broken, the real build will show that.
         with suppress(Exception):
             index = self._new_index()
+            index.set_attributes({name: column.take(rows) for name, column in self._columns().items()})
             index.build_prepared(sample, job.metric, job.threads)
             self._throwaway = self._rig(index, len(sample))
 
@@ -99,9 +112,11 @@ class Bench:
         rows = len(vectors)
         input_bytes = vectors.nbytes
         lent = weakref.ref(vectors)
+        columns = self._columns()
         meter = start_meter()
         index = self._new_index()
         began = perf_counter()
+        index.set_attributes(columns)
         index.build_prepared(vectors, job.metric, job.threads)
         build_s = perf_counter() - began
         del vectors

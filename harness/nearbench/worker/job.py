@@ -14,6 +14,7 @@ Status: TypeAlias = Literal["ok", "unsupported", "failed", "timeout", "out_of_me
 # The inputs that every job has.
 VECTORS = "vectors"
 QUERIES = "queries"
+PASSING = "passing"  # beside the queries of a hosted index: the rows that pass its filter
 # The memory meter also sees the allocator's and the threads' own needs, which vary by about this much.
 MEMORY_RESOLUTION = 1_000_000
 
