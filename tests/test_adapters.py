@@ -13,7 +13,7 @@ import pytest
 
 import nearbench
 from conftest import cli, real_cli
-from fakes import Brute, Greedy
+from fakes import Brute, Greedy, Heedless, Sieve
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import METRICS
 from oracle import assert_nearest, awkward
@@ -65,6 +65,22 @@ class Sticky(Brute):
         return np.where(np.arange(k) < self.depth, super().search(queries, k), -1)
 
 
+class Discarding(Brute):
+    def search_where(self, queries, k, where):
+        return nearbench.padded([ids[where.mask[ids]] for ids in self.search(queries, k)], k)
+
+
+class Remembering(Sieve):
+    where = None
+
+    def search(self, queries, k):
+        return self.search_where(queries, k, self.where) if self.where else super().search(queries, k)
+
+    def search_where(self, queries, k, where):
+        self.where = where
+        return super().search_where(queries, k, where)
+
+
 BREAKERS = {
     "shape": altered(np.squeeze),
     "integer_ids": altered(np.float32),
@@ -78,6 +94,9 @@ BREAKERS = {
     "single_equals_batch": altered(lambda ids: np.roll(ids, 1, axis=0)),
     "params_do_not_stick": Sticky,
     "threads": Greedy,
+    "no_forbidden_rows": Heedless,
+    "full_answers": Discarding,
+    "filter_does_not_stick": Remembering,
 }
 
 
@@ -87,7 +106,7 @@ BREAKERS = {
 def test_each_check_catches_an_adapter_that_breaks_it(promise):
     if promise == "threads" and available_cores() < 2:
         pytest.skip("one core cannot be exceeded")
-    nearbench.check(Brute, promise)
+    nearbench.check(Sieve, promise)
     with pytest.raises(AssertionError, match=f"{promise}: expected .*, but got "):
         for _ in range(8):  # a shared host may withhold the second core for a moment
             nearbench.check(BREAKERS[promise], promise)

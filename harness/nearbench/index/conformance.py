@@ -19,9 +19,12 @@ from threadpoolctl import threadpool_limits
 from nearbench.base.arrays import Array, counted, read_only
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import METRICS, plain_distances
+from nearbench.index.columns import Column, Condition
 from nearbench.index.facade import CheckedIndex, create
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
+from nearbench.index.signature import Traits
+from nearbench.index.where import Where
 
 _K = 10
 
@@ -40,8 +43,19 @@ class _Subject(ExitStack):
         self.vectors = read_only(data[:1200].astype(np.float32))
         self.queries = read_only(data[1200:].astype(np.float32))
 
+        self._columns: dict[str, Column] = {}
+
+    def filters(self) -> list[Where]:
+        """Two halves of the rows, one row in 50, and three rows. Indexes that are built after this can test them."""
+        rows = len(self.vectors)
+        column = self._columns["rank"] = Column.of(np.random.default_rng(0).permutation(rows))
+        limits = ("<", rows // 2), (">=", rows // 2), ("<", rows // 50), ("in", (5, 7, 900))
+        tests = [column.resolve(Condition("rank", operator, value)) for operator, value in limits]
+        return [Where(rows, read_only(column.rows_passing(test)), (test,)) for test in tests]
+
     def built(self, vectors: Array, metric: str) -> CheckedIndex:
         index = self.enter_context(create(self._index, **self._params))
+        index.set_attributes(self._columns)
         index.build_prepared(vectors, metric, 1)
         return index
 
@@ -214,14 +228,60 @@ def _threads(subject: _Subject) -> None:
             _expect(cores < 1.25, f"one core in {name} with threads = 1", f"{cores:.1f} cores")
 
 
+def _search_where(index: CheckedIndex, queries: Array, where: Where) -> Array:
+    ids = np.array(index.searcher(None, index.prepare_filter(where))(queries, _K))
+    _expect(ids.shape == (len(queries), _K), f"ids of shape {(len(queries), _K)} under a filter", ids.shape)
+    return ids
+
+
+def _no_forbidden_rows(subject: _Subject) -> None:
+    filters = subject.filters()
+    for metric, index in subject.by_metric():
+        for where in filters:
+            for queries in (subject.queries, subject.queries[:1]):
+                ids = _search_where(index, queries, where)
+                forbidden = ids[(ids != -1) & ~np.isin(ids, where.ids)]
+                expected = f"only the {len(where.ids)} rows that pass the filter, or -1, under {metric}"
+                _expect(not len(forbidden), expected, f"rows {forbidden[:3].tolist()}")
+
+
+def _full_answers(subject: _Subject) -> None:
+    """Under a narrow filter, an approximate index may come short. That is measured, and not forbidden."""
+    filters = subject.filters()
+    index = subject.any_built()[1]
+    for where in filters if subject.signature.traits.exact else filters[:2]:
+        found = counted(_search_where(index, subject.queries, where)).sum(axis=1).min()
+        wanted = min(_K, len(where.ids))
+        _expect(found >= wanted, f"{wanted} rows in each answer when {len(where.ids)} pass the filter", found)
+
+
+def _filter_does_not_stick(subject: _Subject) -> None:
+    one_half, other_half, *_ = subject.filters()
+    index = subject.any_built()[1]
+    plain = index.search(subject.queries, _K).copy()
+    first = _search_where(index, subject.queries, one_half)
+    changed = int((index.search(subject.queries, _K) != plain).any(axis=1).sum())
+    _expect(not changed, "the plain answers again after a search with a filter", f"{changed} others")
+    second = _search_where(index, subject.queries, other_half)
+    _expect(np.isin(second, other_half.ids).any(), "the rows of a second filter", "none of them")
+    changed = int((_search_where(index, subject.queries, one_half) != first).any(axis=1).sum())
+    _expect(not changed, "a filter's answers again after a search with another", f"{changed} others")
+
+
+_FILTER_PROMISES = (_no_forbidden_rows, _full_answers, _filter_does_not_stick)
 _PROMISES: dict[str, Callable[[_Subject], None]] = {
     promise.__name__[1:]: promise
     for promise in (
         _shape, _integer_ids, _id_range, _nearest_first, _no_repeats, _padding, _metrics, _input_unchanged,
-        _read_only_input, _single_equals_batch, _params_do_not_stick, _threads,
+        _read_only_input, _single_equals_batch, _params_do_not_stick, _threads, *_FILTER_PROMISES,
     )
 }  # fmt: skip
 CHECKS = tuple(_PROMISES)
+
+
+def applies(promise: str, traits: Traits) -> bool:
+    """An adapter makes no promise about a member that it lacks."""
+    return traits.filters or _PROMISES[promise] not in _FILTER_PROMISES
 
 
 def chosen_promises(promise: str | None) -> tuple[str, ...]:
@@ -234,6 +294,8 @@ def check(index: str | type, promise: str | None = None, /, **params: Any) -> No
     """`nearbench.check`, in this process."""
     for name in chosen_promises(promise):
         with _Subject(index, params) as subject:
+            if not applies(name, subject.signature.traits):
+                continue
             try:
                 _PROMISES[name](subject)
             except AssertionError as error:

@@ -9,7 +9,7 @@ from types import NoneType
 from nearbench.base.errors import InputError
 from nearbench.base.limits import available_cores
 from nearbench.base.secrets import secrets_in
-from nearbench.index.conformance import CHECKS
+from nearbench.index.conformance import CHECKS, applies
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
 from nearbench.running.catalog import Edition, describe_one
@@ -41,6 +41,8 @@ def run_checks(index: str, params: Settings, promises: Sequence[str] = CHECKS) -
     with ExitStack() as workers:
         worker = None
         for promise in promises:
+            if not applies(promise, description.traits):
+                continue
             try:
                 if not worker or not worker.alive:
                     worker = Worker(available_cores(), secrets=secrets_in(params), environment=environment)
