@@ -2,13 +2,22 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
 from nearbench.base.text import listed
+from nearbench.index.columns import Condition
+
+
+@dataclass(frozen=True)
+class QueryFilter:
+    """The tests of one query, with no spans yet. With none, every row passes."""
+
+    tests: tuple[Condition, ...] = ()
+    join: Literal["and", "or"] = "and"
 
 
 @dataclass
@@ -36,6 +45,9 @@ class Dataset:
     # DataFrames of the columns that are neither coordinates nor the label, or None if there are none.
     attributes: Any = None
     query_attributes: Any = None
+    # The filters that a benchmark's files bring: one for each query, or `where` texts that each serve all queries.
+    query_filters: list[QueryFilter] | None = None
+    filters: list[str] = field(default_factory=list)
     # Only a study has these. Its vectors may hold NaN, and end in a column for each category, with each
     # row's place among the names here.
     categories: list[list[str]] = field(default_factory=list)
@@ -50,6 +62,7 @@ class Dataset:
         self.queries = other.vectors
         self.query_labels = other.labels
         self.query_attributes = other.attributes
+        self.query_filters = None
         self.is_held_out = False
         self.holds_out_copies = False
 
@@ -77,6 +90,7 @@ class Request:
     columns: tuple[str, ...] | None = None
     base: Dataset | None = None  # set when the file holds the queries for this dataset
     for_study: bool = False  # gaps are then allowed, and categories count among the columns
+    tested: tuple[str, ...] = ()  # the columns that filters name, which are no coordinates unless `columns` says so
 
     @property
     def keeps_rows(self) -> bool:
@@ -84,7 +98,7 @@ class Request:
         return self.for_study and self.base is not None
 
     def for_queries_of(self, base: Dataset) -> "Request":
-        return Request(None, self.columns, base, self.for_study)
+        return Request(None, self.columns, base, self.for_study, self.tested)
 
 
 def guess_task(labels: Array, name: str | None) -> str:

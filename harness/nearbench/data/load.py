@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,22 @@ from nearbench.data.builtin import BUILT_IN, SYNTHETIC, is_built_in, load_built_
 from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, Request, rows_of
 from nearbench.data.download import DOWNLOADS, fetch
+from nearbench.data.readers.attributes import add_attributes, add_query_attributes
 from nearbench.data.readers.companions import LABEL_SUFFIXES, read_labels, read_neighbors
 from nearbench.data.readers.folders import read_folder
 from nearbench.data.readers.formats import read_file, stem_and_suffix
 from nearbench.data.split import default_holdout, hold_out, take_rows
 
 _NAMES = ", ".join(f"{name}:ROWSxDIMENSIONS" if name in SYNTHETIC else name for name in (*BUILT_IN, *DOWNLOADS))
+
+
+@dataclass(frozen=True)
+class Companions:
+    """Files that go with a source."""
+
+    neighbors: Any = None
+    attributes: Any = None
+    query_attributes: Any = None
 
 
 def is_named(source: Any) -> bool:
@@ -134,6 +144,8 @@ def load_dataset(
     *,
     columns: Sequence[str] | None = None,
     neighbors: str | os.PathLike[str] | None = None,
+    attributes: Any = None,
+    query_attributes: Any = None,
     holdout: int | None = None,
     seed: int = 0,
 ) -> Dataset:
@@ -142,9 +154,11 @@ def load_dataset(
     `label` is a column's name, a file of labels, or an array. With `queries`, every row of the
     source is kept, in order. Without, and unless the source brings its own, `holdout` rows become
     the queries: a seeded sample, stratified by label, that takes each row's copies along. `holdout=0`
-    keeps every row, and may leave no queries.
+    keeps every row, and may leave no queries. `attributes` and `query_attributes` are tables of columns for filters,
+    with a row for each row of the source and for each of the `queries`.
     """
-    return load(source, queries, label, request_for(label, columns), holdout, seed, neighbors)
+    companions = Companions(neighbors, attributes, query_attributes)
+    return load(source, queries, label, request_for(label, columns), holdout, seed, companions)
 
 
 def request_for(label: Any, columns: Sequence[str | int] | None, for_study: bool = False) -> Request:
@@ -154,10 +168,19 @@ def request_for(label: Any, columns: Sequence[str | int] | None, for_study: bool
 
 
 def load(
-    source: Any, queries: Any, label: Any, request: Request, holdout: int | None, seed: int, neighbors: Any = None
+    source: Any,
+    queries: Any,
+    label: Any,
+    request: Request,
+    holdout: int | None,
+    seed: int,
+    companions: Companions | None = None,
 ) -> Dataset:
+    companions = companions or Companions()
     where = str(source) if is_file(source) else name_of(source)
     data = _load_rows(source, label, request, holdout, seed, where)
+    if companions.attributes is not None:
+        add_attributes(data, companions.attributes)
     if queries is not None:
         where = _name_of_queries(queries)
         data.take_queries(load_queries(queries, data, request, seed))
@@ -172,11 +195,13 @@ def load(
         raise InputError(f"{where} has no queries")
     if not data.is_held_out:
         data.query_row_ids = np.arange(len(data.queries))
+    if companions.query_attributes is not None:
+        add_query_attributes(data, companions.query_attributes)
     if request.for_study:
         _drop_unlabelled_queries(data, where)
     data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
-    if neighbors is not None:
-        data.neighbors = read_neighbors(Path(neighbors), data)
+    if companions.neighbors is not None:
+        data.neighbors = read_neighbors(Path(companions.neighbors), data)
     return data
 
 

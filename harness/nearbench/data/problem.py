@@ -1,7 +1,7 @@
 """A dataset at one scaling and metric: the thing that indexes are measured on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from nearbench.base.arrays import Array, Vectors, as_float32, row_blocks
 from nearbench.base.hashing import digest
 from nearbench.data.copies import find_copies
-from nearbench.data.dataset import Dataset, encode_labels
+from nearbench.data.dataset import Dataset, encode_labels, rows_of
 from nearbench.data.scaling import scaled
 from nearbench.index.helpers import shift_for
 
@@ -37,6 +37,7 @@ class Source:
 
     def __init__(self, data: Dataset, task: str | None, seed: int, every_query: bool = False) -> None:
         self.data = data
+        self.seed = seed
         self.order = np.random.default_rng(seed).permutation(len(data.queries))
         if data.holds_out_copies and not every_query:
             copies = find_copies(data.queries)
@@ -74,6 +75,19 @@ class Problem:
     @property
     def queries(self) -> Array:
         return self._scaled[1]
+
+    def sample(self, rows: Array, queries: int) -> "Problem":
+        """Of these rows and the first queries, with what filters may test."""
+        data = self.source.data
+        asked = self.source.order[:queries]
+        part = replace(data, vectors=data.vectors[rows], queries=data.queries[asked], holds_out_copies=False)
+        part.attributes = rows_of(data.attributes, rows)
+        part.query_attributes = rows_of(data.query_attributes, asked)
+        part.labels = None if data.labels is None else data.labels[rows]
+        part.query_labels = None if data.query_labels is None else data.query_labels[asked]
+        part.query_filters = data.query_filters and [data.query_filters[query] for query in asked]
+        part.neighbors = None
+        return Problem(Source(part, None, self.source.seed), self.scaling, self.metric)
 
     def release(self) -> None:
         """Free the scaled copy. It is made again if it is needed."""

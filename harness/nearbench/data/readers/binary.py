@@ -60,7 +60,7 @@ def _suffix(path: Path) -> str:
     return [suffix.lower() for suffix in path.suffixes if not suffix.startswith(".crop_nb_")][-1]
 
 
-def _header(path: Path, layout: str) -> tuple[int, ...]:
+def header(path: Path, layout: str) -> tuple[int, ...]:
     with path.open("rb") as file:
         head = file.read(struct.calcsize(layout))
     if len(head) < struct.calcsize(layout):
@@ -69,7 +69,7 @@ def _header(path: Path, layout: str) -> tuple[int, ...]:
 
 
 def read_vecs(path: Path) -> Array:
-    (width,) = _header(path, "<i")
+    (width,) = header(path, "<i")
     dtype = np.dtype(VECS_TYPES[_suffix(path)])
     size = path.stat().st_size
     row_bytes = 4 + width * dtype.itemsize
@@ -84,12 +84,12 @@ def read_vecs(path: Path) -> Array:
 
 
 def read_bin(path: Path) -> Array:
-    return mapped(path, BIN_TYPES[_suffix(path)], 8, _header(path, "<II"))
+    return mapped(path, BIN_TYPES[_suffix(path)], 8, header(path, "<II"))
 
 
 def read_bin_truth(path: Path) -> Array:
     """big-ann follows the ids with as many distances, and RAFT does not. Only the size tells."""
-    queries, k = _header(path, "<II")
+    queries, k = header(path, "<II")
     parts = 2 if path.stat().st_size == 8 + 8 * queries * k else 1
     return mapped(path, "<i4", 8, (parts * queries, k))[:queries]
 

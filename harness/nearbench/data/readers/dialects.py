@@ -213,6 +213,14 @@ def _two_ways(path: Path, one: Reading, other: Reading) -> InputError:
     )
 
 
+def choose_table_reading(path: Path) -> Reading:
+    """For a table that need hold no numbers, and whose cells may hold spaces."""
+    readings = [reading for dialect, reading in _readings(path, Request()).items() if dialect in _PUNCTUATED]
+    if not readings:
+        raise InputError(f"{path} has no data rows")
+    return min(readings, key=lambda reading: (len(reading.names or ()) < 2, reading.misfits, -reading.width))
+
+
 def choose_reading(path: Path, request: Request) -> Reading:
     readings = _readings(path, request)
     if not readings:

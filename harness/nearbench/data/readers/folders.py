@@ -8,7 +8,7 @@ import numpy as np
 from nearbench.base.errors import InputError
 from nearbench.base.text import listed
 from nearbench.data.dataset import Dataset, Request
-from nearbench.data.readers import binary
+from nearbench.data.readers import binary, filtered
 from nearbench.data.readers.files import check_fits_memory, naming
 from nearbench.data.readers.formats import FORMAT_OF, is_hidden
 
@@ -90,6 +90,10 @@ def read_folder(folder: Path, request: Request) -> Dataset:
     with naming(folder):
         if any(binary.find_mnist_files(folder)):
             return binary.read_mnist_folder(folder)
+        if filtered.is_qdrant_folder(folder):
+            return filtered.read_qdrant_folder(folder)
+        if filtered.is_tagged_folder(folder):
+            return filtered.read_tagged_folder(folder)
         shards = _find_shards(folder)
     train = [shard for shard in shards if _split_of(shard) == "train"]
     # VectorDBBench keeps the same rows a second time, in another order.
@@ -98,7 +102,7 @@ def read_folder(folder: Path, request: Request) -> Dataset:
     base = train or shards
     data = _read_shards(folder, base, request)
     data.notes.append("1 shard" if len(base) == 1 else f"{len(base)} shards")
-    read = {*base, *test}
+    read = {*base, *test, *filtered.add_vectordbbench_filters(data, folder, shards)}
     if unread := [str(shard) for shard in shards if shard not in read]:
         data.notes.append(f"not read: {listed(unread, 3)}")
     if test:

@@ -23,7 +23,7 @@ class Layout:
     categories: list[int]  # only for a study
     label: int | None
     attributes: list[int]  # all the others
-    kinds: dict[int, Kind]  # of every column but the label
+    kinds: dict[int, Kind]  # of every column but the label and those that only a filter names
 
 
 def usual_label_column(table: Table, chosen: list[int]) -> int | None:
@@ -62,7 +62,10 @@ def choose_layout(table: Table, request: Request) -> Layout:
     if label in chosen:
         raise InputError(f'{table.source}: "{request.label}" cannot be both the label and one of the columns')
     kinds = {column: kind_of(values) for column, values in enumerate(table.columns) if column != label}
-    if request.base and _has_columns_of(table, request.base, kinds):
+    every_kind = kinds
+    tested = {column for name in request.tested for column in table.find(name)} - set(chosen)
+    kinds = {column: kind for column, kind in kinds.items() if column not in tested}
+    if request.base and _has_columns_of(table, request.base, kinds, len(every_kind) - len(kinds)):
         numbers, categories = _columns_of_base(table, request.base)
         if not request.for_study and not chosen and kinds.get(numbers[0]) != Kind.VECTOR:
             # More coordinates than the base has are a mistake, which their count will show.
@@ -87,13 +90,15 @@ def choose_layout(table: Table, request: Request) -> Layout:
         advice = (
             ". Its text is free text, or only renames the label; --columns overrides that" if request.for_study else ""
         )
+        if tested:
+            advice = ". A column that a filter names is no coordinate, unless --columns lists it"
         raise InputError(f"{table.source} has no column of numbers or vectors; it has {listed(table.titles)}{advice}")
     used = {*numbers, *categories}
-    others = [c for c in kinds if c not in used and (table.titles[c] or kinds[c] != Kind.EMPTY)]
+    others = [c for c in every_kind if c not in used and (table.titles[c] or every_kind[c] != Kind.EMPTY)]
     return Layout(numbers, is_vector, categories, label, others, kinds)
 
 
-def _has_columns_of(table: Table, base: Dataset, kinds: dict[int, Kind]) -> bool:
+def _has_columns_of(table: Table, base: Dataset, kinds: dict[int, Kind], tested: int) -> bool:
     """Whether a table of queries is matched to its base by name. If not, it is read as any other."""
     names = base.columns or []
     if base.categories:
@@ -104,7 +109,7 @@ def _has_columns_of(table: Table, base: Dataset, kinds: dict[int, Kind]) -> bool
         return False
     if table.names:
         return Kind.VECTOR not in kinds.values() or bool(table.find(names[0]))
-    return len(kinds) == len(names) + len(base.left_out) and set(names) <= set(table.titles)
+    return len(kinds) + tested == len(names) + len(base.left_out) and set(names) <= set(table.titles)
 
 
 def _columns_of_base(table: Table, base: Dataset) -> tuple[list[int], list[int]]:
@@ -140,7 +145,7 @@ def _measurements(table: Table, kinds: dict[int, Kind], request: Request) -> lis
 
 
 def measurements_beside(table: Table, layout: Layout, request: Request) -> list[int]:
-    kinds = {column: layout.kinds[column] for column in layout.attributes}
+    kinds = {column: layout.kinds[column] for column in layout.attributes if column in layout.kinds}
     return _measurements(table, kinds, request)
 
 

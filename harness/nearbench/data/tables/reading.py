@@ -24,7 +24,7 @@ def read_table(table: Table, request: Request) -> Dataset:
     data = Dataset(
         _coordinates(table, layout, request),
         columns=[table.titles[column] for column in layout.coordinates + layout.categories],
-        attributes=_attributes(table, layout.attributes),
+        attributes=as_frame(table, layout.attributes),
         left_out=[table.titles[column] or _UNNAMED for column in layout.attributes],
         mark=table.mark,
         notes=[*_header_notes(table), *table.notes],
@@ -64,7 +64,7 @@ def _coordinates(table: Table, layout: Layout, request: Request) -> Array:
     return vectors
 
 
-def _attributes(table: Table, columns: list[int]) -> Any:
+def as_frame(table: Table, columns: list[int]) -> Any:
     if not columns:
         return None
     import pandas as pd

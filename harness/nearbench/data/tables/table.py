@@ -48,7 +48,7 @@ class Table:
 
     def __post_init__(self) -> None:
         self.titles = [name.strip() for name in self.names or map(str, range(1, len(self.columns) + 1))]
-        self.columns = [_tidy(column) for column in self.columns]
+        self.columns = [tidied(column) for column in self.columns]
 
     @property
     def rows(self) -> int:
@@ -96,7 +96,7 @@ class Table:
             raise InputError(f"{self.source}: {self.locate(bad.row)}, column {title}: {bad.problem}{advice}") from None
 
 
-def _tidy(column: Any) -> Any:
+def tidied(column: Any) -> Any:
     """The same values have the same type, whatever the format that they came in."""
     if isinstance(column.type, pa.BaseExtensionType):
         column = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
