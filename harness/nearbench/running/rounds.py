@@ -26,6 +26,8 @@ FEWEST_ROUNDS = 3
 _WITHIN_REACH = 1.5
 # A tie is worth more rounds while it could hide a difference of more than this ratio.
 _CLOSE_ENOUGH = 1.2
+# A short `search_time` is there to cut slow points short, and must not leave the quick ones without their rounds.
+_LEAST_ALLOWED_S = 5
 
 
 class Contest:
@@ -35,7 +37,7 @@ class Contest:
         self._journal = journal
         self._goals = goals
         self._most_rounds = most_rounds
-        self._most_s = most_s  # for the rounds of any one point
+        self._most_s = max(most_s, _LEAST_ALLOWED_S)  # for the rounds of any one point
         self._scored: dict[Point, Measured] = {}
         self._settled: set[Point] = set()  # those that get no more rounds, whatever the others show
         self._attempts: Counter[Point] = Counter()
