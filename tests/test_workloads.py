@@ -36,6 +36,9 @@ class Spoiling:
     params = Workload.params
     add_distances = Workload.add_distances
     remarks = Workload.remarks
+    asked = Workload.asked
+    on = Workload.on
+    tested_columns = ()
 
     def inputs(self, problem):
         return {f"marks {self.weight}": np.full(problem.rows, self.weight, np.uint8)}

@@ -46,5 +46,6 @@ from .running.placing import check as check
 from .running.placing import create as create
 from .running.truth_file import write_truth as write_truth
 from .tuning.tune import tune as tune
+from .workloads.filters.selection import rows_where as rows_where
 
 __version__: str

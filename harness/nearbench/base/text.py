@@ -77,5 +77,9 @@ def size(count: float) -> str:
     return f"{figure(count / 1e3)} kB"
 
 
+def percent(value: float) -> str:
+    return f"{figure(100 * value)}%"
+
+
 def share(value: float) -> str:
     return "–" if math.isnan(value) else f"{value:.4f}"

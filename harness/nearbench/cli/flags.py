@@ -23,11 +23,20 @@ Threads = Annotated[str | None, Option(help="Threads for each index.", show_defa
 Seed = Annotated[int | None, Option(help="Decides the split and the sample of queries.", show_default="0")]
 TaskName = Annotated[str | None, Option(help="classification or regression.", show_default="guessed from the label")]
 NeighborsFile = Annotated[str | None, Option(help="A file of true neighbours to compare with ours.")]
+Where = Annotated[
+    list[str] | None, Option(help='A filter, such as "size < 100 and kind == query.kind". run takes several.')
+]
+Keep = Annotated[str | None, Option(help="A made-up filter that keeps this share of the rows. run takes 0.01,0.1.")]
+Relation = Annotated[
+    str | None, Option(help="Of the kept rows to the query: random, near or far. run takes a,b.", show_default="random")
+]
+Attributes = Annotated[str | None, Option(help="A table of columns for filters, with a row for each row of SOURCE.")]
+QueryAttributes = Annotated[str | None, Option(help="The same for the queries, where they have a file of their own.")]
 Indexes = Annotated[list[str] | None, Option("--index", help="Only this index: a name or file.py:Class. Repeatable.")]
 Params = Annotated[list[str] | None, Option("--param", help="A parameter of the index, as name=value. Repeatable.")]
 
-_LISTS_OF_TEXT = ("columns", "metric", "scaling", "weights")
-_LISTS_OF_NUMBERS = ("k", "threads")
+_LISTS_OF_TEXT = ("columns", "metric", "scaling", "weights", "relation")
+_LISTS_OF_NUMBERS = ("k", "threads", "keep")
 
 
 def json_or_text(text: str) -> Any:
@@ -44,7 +53,8 @@ def options_from(context: Context) -> Options:
         if flags.get(name) is not None:
             items = [item.strip() for item in flags[name].split(",")]
             flags[name] = [json_or_text(item) for item in items] if name in _LISTS_OF_NUMBERS else items
-    flags["index"] = flags.get("index") or None
+    for name in ("index", "where"):
+        flags[name] = flags.get(name) or None
     return Options.among(flags)
 
 

@@ -25,6 +25,11 @@ def tune(
     k: flags.K = None,
     threads: flags.Threads = None,
     index: flags.Indexes = None,
+    where: flags.Where = None,
+    keep: flags.Keep = None,
+    relation: flags.Relation = None,
+    attributes: flags.Attributes = None,
+    query_attributes: flags.QueryAttributes = None,
     seed: flags.Seed = None,
 ) -> None:
     """Find the best index within limits; write best.toml and report.html."""

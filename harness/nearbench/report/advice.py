@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nearbench.base.text import figure, share, size
+from nearbench.base.text import figure, percent, share, size
 from nearbench.report.fairness import missing_note, outside_note
 from nearbench.report.groups import Group, Quality, quality_of
 from nearbench.results.goal import SPEEDS, Goal
@@ -10,9 +10,10 @@ from nearbench.results.ranking import REPORT_GOALS, Verdict, ranked, verdict
 from nearbench.results.result import Measured, Result
 from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.worker.job import MEMORY_RESOLUTION
+from nearbench.workloads.filter import FILTER_MS, SHARE_SHORT
 
 # An approximate index must be this much faster than the exact scan to be worth its build and its misses.
-_WORTHWHILE = 1.5
+WORTHWHILE = 1.5
 # Under this latency, what an index could save is lost in the cost of calling it.
 _INSTANT_MS = 0.05
 # The advice is for the first of these recalls that some point reaches.
@@ -34,6 +35,14 @@ def memory_text(result: Measured) -> str:
 def quality_text(result: Measured, quality: Quality) -> str:
     value = quality_of(result, quality)
     return share(value) if quality == "accuracy" else figure(value)
+
+
+def filter_remarks(result: Measured) -> list[str]:
+    if not result.is_filtered:
+        return []
+    own = result.answers.own
+    parts = ["by overfetching" if result.is_overfetched else f"{figure(own[FILTER_MS])} ms to prepare a filter"]
+    return [*parts, f"{percent(own[SHARE_SHORT])} of its answers short"] if own[SHARE_SHORT] else parts
 
 
 def remarks(result: Result) -> str:
@@ -116,8 +125,16 @@ def _outside_note(group: Group, winner: Measured, goal: Goal) -> list[str]:
     def describe(result: Measured) -> str:
         return f"{group.name(result)} ({speed_text(result, goal.objective)})"
 
-    in_house = [name for manifest in group.manifests for name in manifest.in_house]
-    return outside_note(winner, group.measured, goal, in_house, describe)
+    return outside_note(winner, group.measured, goal, group.in_house, describe)
+
+
+def sensible_scan(group: Group, found: Verdict, goal: Goal) -> Measured | None:
+    """The exact scan, unless the winner is clearly worth more."""
+    scan = group.scan
+    speed_up = group.speed_up(found.winner, goal)
+    if scan and speed_up and (speed_up < WORTHWHILE or scan.build_key in [tied.build_key for tied in found.tied]):
+        return scan
+    return None
 
 
 def _advice_for(group: Group, objective: str) -> list[str]:
@@ -127,12 +144,11 @@ def _advice_for(group: Group, objective: str) -> list[str]:
             break
     assert found
     winner = found.winner
-    scan = group.scan
     speed_up = group.speed_up(winner, goal)
-    if scan and speed_up and (speed_up < _WORTHWHILE or scan.build_key in [tied.build_key for tied in found.tied]):
+    if scan := sensible_scan(group, found, goal):
         choice = (
             f"{_USES[objective]}, the exact scan is the sensible choice ({speed_text(scan, objective)}): "
-            f"nothing that was measured at recall {level or 0:g} is clearly {_WORTHWHILE:g} times faster."
+            f"nothing that was measured at recall {level or 0:g} is clearly {WORTHWHILE:g} times faster."
         )
         return [choice, *_outside_note(group, scan, goal)]
     gain = f", {figure(speed_up)} times the exact scan's speed" if speed_up else ""

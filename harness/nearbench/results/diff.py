@@ -174,6 +174,11 @@ def compare_runs(old: str | os.PathLike[str], new: str | os.PathLike[str], floor
     shared = before.keys() & after.keys()
     if changed := {point.dataset for point in shared if before[point].data != after[point].data}:
         raise InputError(f'the dataset "{min(changed)}" has other rows or queries in {new} than in {old}')
+    for point in shared:
+        if before[point].workload_data != after[point].workload_data:
+            raise InputError(
+                f'on "{point.dataset}", the workload {point.workload_name} has other data in {new} than in {old}'
+            )
     if any(before[point].machine.id != after[point].machine.id for point in shared):
         progress.say("the runs come from different machines, so times may differ for that reason alone")
     changes = {point: _changes(before.get(point), after.get(point), floors) for point in before | after}

@@ -20,6 +20,7 @@ class Entry:
     status: Status | None = None
     file: str | None = None  # the name of its stored outcome
     refusal: Outcome | None = None  # in place of a file, where nothing had to run
+    workload_data: str = ""  # a hash of the workload's own arrays, such as the rows that pass its filters
 
 
 @dataclass

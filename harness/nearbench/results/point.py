@@ -38,7 +38,11 @@ class PointId:
     @property
     def workload_name(self) -> str:
         """Empty for plain search."""
-        return "" if self.workload == PointId.workload else point_name(self.workload, json.loads(self.workload_params))
+        return "" if self.workload == PointId.workload else point_name(self.workload, self.workload_settings)
+
+    @property
+    def workload_settings(self) -> Settings:
+        return json.loads(self.workload_params)
 
     @property
     def question(self) -> "PointId":

@@ -42,9 +42,10 @@ def different(one: Estimate, other: Estimate, floor: float = _LEAST_DIFFERENCE) 
 
 def comparable(results: Iterable[_Result]) -> list[list[_Result]]:
     """Points compete only on the same question, the same data and the same machine."""
-    groups: dict[tuple[PointId, str, str], list[_Result]] = {}
+    groups: dict[tuple[PointId, str, str, str], list[_Result]] = {}
     for result in results:
-        groups.setdefault((result.point.question, result.data, result.machine.id), []).append(result)
+        key = result.point.question, result.data, result.workload_data, result.machine.id
+        groups.setdefault(key, []).append(result)
     return list(groups.values())
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 
 from nearbench.base.intervals import Estimate
+from nearbench.index.settings import OVERFETCH
 from nearbench.results.outcome import Machine, Software, Turn
 from nearbench.results.point import PointId
 from nearbench.worker.job import Build, Status
+from nearbench.workloads.filter import FILTER_METHOD
 from nearbench.workloads.workload import Answers
 
 LATENCY_QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
@@ -56,6 +58,7 @@ class BuildCosts:
 class Result:
     point: PointId
     data: str  # a hash of the rows and queries
+    workload_data: str  # a hash of the workload's own arrays, if it has any
     build_key: str  # the same for points that share a build
     status: Status
     error: str | None
@@ -74,3 +77,11 @@ class Measured(Result):
     costs: BuildCosts
     timings: list[Timing]  # those on a quiet machine, or else the first
     builds: list[Build]  # the first, and each that a round made
+
+    @property
+    def is_filtered(self) -> bool:
+        return FILTER_METHOD in self.answers.own
+
+    @property
+    def is_overfetched(self) -> bool:
+        return self.answers.own.get(FILTER_METHOD) == OVERFETCH

@@ -89,6 +89,7 @@ def _unmeasured(entry: Entry, outcome: Outcome) -> Result:
     return Result(
         point=entry.point,
         data=entry.data,
+        workload_data=entry.workload_data,
         build_key=entry.build,
         status=outcome.status,
         error=outcome.error,

@@ -11,6 +11,7 @@ from nearbench.base.text import spreadsheet_text
 from nearbench.results.point import KEY_COLUMNS
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import score_run
+from nearbench.workloads.filter import FILTER_METHOD
 from nearbench.workloads.kinds import workload_kinds
 
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
@@ -50,7 +51,7 @@ def _cells(result: Result) -> dict[str, Any]:
 def results_table(results: Sequence[Result]) -> pd.DataFrame:
     own = [column for workload in workload_kinds().values() for column in workload.columns]
     table = pd.DataFrame([_cells(result) for result in results], columns=_COLUMNS + list(dict.fromkeys(own)))
-    return table.astype(dict.fromkeys(_TEXTS, "str"))
+    return table.astype(dict.fromkeys([*_TEXTS, FILTER_METHOD], "str"))
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:

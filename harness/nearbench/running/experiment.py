@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar
@@ -12,7 +13,7 @@ from nearbench.base.errors import InputError
 from nearbench.base.metrics import METRICS
 from nearbench.base.text import parse_bytes, parse_seconds
 from nearbench.data.dataset import Dataset
-from nearbench.data.load import is_file, is_label_file, is_named, load, name_of, request_for
+from nearbench.data.load import Companions, is_file, is_label_file, is_named, load, name_of, request_for
 from nearbench.data.scaling import Scaling
 from nearbench.index.protocol import Count, Settings
 from nearbench.index.registry import anchored
@@ -36,6 +37,10 @@ else:
     MetricName = Literal[tuple(METRICS)]
 
 
+# The keys of a dataset that may name a file, as may `label`.
+FILE_KEYS = ("source", "queries", "neighbors", "attributes", "query_attributes")
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
@@ -47,6 +52,8 @@ class DatasetSpec(Strict):
     label: Any = None
     columns: Axis[str | int] | None = None
     neighbors: Any = None
+    attributes: Any = None
+    query_attributes: Any = None
     holdout: Count | None = None
     task: Literal["classification", "regression"] | None = None
     metric: Axis[MetricName] | None = None
@@ -56,9 +63,11 @@ class DatasetSpec(Strict):
     def title(self) -> str:
         return self.name or name_of(self.source) or "data"
 
-    def load(self, seed: int, for_study: bool = False) -> Dataset:
-        request = request_for(self.label, self.columns, for_study)
-        data = load(self.source, self.queries, self.label, request, self.holdout, seed, self.neighbors)
+    def load(self, seed: int, for_study: bool = False, tested: tuple[str, ...] = ()) -> Dataset:
+        request = replace(request_for(self.label, self.columns, for_study), tested=tested)
+        attributes = (None, None) if for_study else (self.attributes, self.query_attributes)
+        companions = Companions(self.neighbors, *attributes)
+        data = load(self.source, self.queries, self.label, request, self.holdout, seed, companions)
         data.name = self.title
         return data
 
@@ -77,7 +86,7 @@ class DatasetSpec(Strict):
 
     def path_keys(self) -> list[str]:
         """The keys whose values are files."""
-        keys = [key for key in ("source", "queries", "neighbors") if is_file(getattr(self, key))]
+        keys = [key for key in FILE_KEYS if is_file(getattr(self, key))]
         if is_label_file(self.label):
             keys.append("label")
         return keys

@@ -7,12 +7,12 @@ from typing import Literal
 
 from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
-from nearbench.data.problem import Problem
 from nearbench.index.registry import baseline_name, our_names
 from nearbench.results.manifest import Entry, Manifest
 from nearbench.results.outcome import Outcome, Round
 from nearbench.results.store import Store
 from nearbench.running.experiment import Experiment
+from nearbench.running.inputs import Inputs
 from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.plan import Plan, Point
 from nearbench.running.rivals import missing_rivals
@@ -36,12 +36,15 @@ def new_manifest(store: Store, command: Literal["run", "tune", "knn"], experimen
     )
 
 
-def _truth_name(problem: Problem, workload: Workload) -> str:
-    return digest(problem.key, problem.source.labelling, workload.kind, workload.params)
+def _truth_name(inputs: Inputs, workload: Workload) -> str:
+    problem = inputs.problem
+    return digest(problem.key, problem.source.labelling, *inputs.identity_of(workload))
 
 
 def entry_for(point: Point) -> Entry:
-    return Entry(point.id, point.problem.source.content, point.build_key, _truth_name(point.problem, point.workload))
+    truth = _truth_name(point.inputs, point.workload)
+    workload_data = point.inputs.workload_keys[point.workload]
+    return Entry(point.id, point.problem.source.content, point.build_key, truth, workload_data=workload_data)
 
 
 def add_distances(point: Point, outcome: Outcome) -> None:
@@ -61,9 +64,10 @@ class Journal:
         self._earlier = store.newest_outcomes()
         self._saved_at = 0.0
 
-    def truth(self, problem: Problem, workload: Workload) -> Truth:
+    def truth(self, inputs: Inputs, workload: Workload) -> Truth:
+        problem = inputs.problem
         k = max(self._plan.ks)
-        name = _truth_name(problem, workload)
+        name = _truth_name(inputs, workload)
         truth = self._store.load(Truth, name)
         if truth is None or truth.ids.shape[-1] < k:
             with machine_lock():

@@ -11,7 +11,16 @@ from nearbench.base.errors import InputError
 from nearbench.data.load import is_file
 from nearbench.data.readers.files import naming
 from nearbench.index.protocol import Settings
-from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec, Strict, StudySpec, WorkloadSpec, as_list
+from nearbench.running.experiment import (
+    FILE_KEYS,
+    DatasetSpec,
+    Experiment,
+    IndexSpec,
+    Strict,
+    StudySpec,
+    WorkloadSpec,
+    as_list,
+)
 from nearbench.running.options import Options
 
 _TABLES: dict[str, type[Strict]] = {
@@ -34,6 +43,8 @@ def load_experiment(source: Any, options: Options) -> Experiment:
     for_study = {key: given.pop(key) for key in StudySpec.model_fields if key in given}
     if for_study and isinstance(document.get("knn", {}), dict):
         given["knn"] = document.get("knn", {}) | for_study
+    if workloads := _filter_tables(given):
+        given["workload"] = workloads
     experiment = _validated(Experiment, document | given, f"{origin}: " if origin else "")
     experiment.came_from(origin, only)
     for number, spec in enumerate(experiment.dataset):
@@ -41,6 +52,15 @@ def load_experiment(source: Any, options: Options) -> Experiment:
             _anchor_paths(spec, origin, number)
         experiment.dataset[number] = _validated(DatasetSpec, dict(spec) | for_datasets, "")
     return experiment
+
+
+def _filter_tables(given: Settings) -> list[Settings]:
+    """Take the options that stand for `[[workload]]` tables out of `given`."""
+    tables = []
+    for keys in (("where",), ("keep", "relation")):
+        if table := {key: as_list(given.pop(key)) for key in keys if key in given}:
+            tables.append({"kind": "filter"} | table)
+    return tables
 
 
 def _read_file(path: Path) -> Settings:
@@ -58,7 +78,7 @@ def _read_file(path: Path) -> Settings:
 
 def _anchor_paths(spec: DatasetSpec, origin: Path, number: int) -> None:
     """Paths in a file start at its folder."""
-    for key in ("source", "queries", "neighbors", "label"):
+    for key in (*FILE_KEYS, "label"):
         value = getattr(spec, key)
         is_column_number = key == "label" and type(value) is int
         if not isinstance(value, str | None) and not is_column_number:

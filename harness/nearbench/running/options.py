@@ -18,6 +18,8 @@ class Options:
     label: Any = None
     columns: Any = None
     neighbors: Any = None
+    attributes: Any = None
+    query_attributes: Any = None
     holdout: Any = None
     task: Any = None
     metric: Any = None
@@ -31,6 +33,10 @@ class Options:
     search_time: Any = None
     repeat_time: Any = None
     rounds: Any = None
+    # Of a filter's [[workload]]. They replace the file's workloads.
+    where: Any = None
+    keep: Any = None
+    relation: Any = None
     # Of [knn].
     weights: Any = None
     folds: Any = None

@@ -13,6 +13,7 @@ from nearbench.base.limits import available_cores
 from nearbench.base.progress import progress
 from nearbench.base.record import typed
 from nearbench.base.secrets import HIDDEN, for_hashing, hide_params, secrets_in
+from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem, Source
 from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings
@@ -25,6 +26,7 @@ from nearbench.running.inputs import Inputs
 from nearbench.worker.describe import Description, Shape
 from nearbench.worker.job import Job, Limits, Step, Trouble
 from nearbench.worker.timing import Pace
+from nearbench.workloads.filter import Filter
 from nearbench.workloads.kinds import workload_kinds
 from nearbench.workloads.search import Search
 from nearbench.workloads.workload import Workload
@@ -33,6 +35,8 @@ MOST_POINTS = 10_000
 DEFAULT_K = 10
 # Of the memory. A run holds the truth, the answers and their scores at once.
 _SHARE_FOR_ANSWERS = 1 / 8
+# Under a filter, many proposed points are a hundred times slower than the best, and each workload has them all.
+_SEARCH_TIME_OF_PROPOSALS = 1.0
 
 
 @dataclass(eq=False)
@@ -109,6 +113,8 @@ class Plan:
             workload_params=as_json(workload.params),
         )
         building = for_hashing(asdict(edition) | asdict(settings.build))
+        if description.traits.takes_attributes and inputs.columns_key:
+            building = [building, inputs.columns_key]
         build_key = digest(problem.key, description.source, building, threads)
         return Point(
             id=point_id,
@@ -119,7 +125,7 @@ class Plan:
             step=workload.step(k, settings.search, pace),
             round_step=workload.step(k, settings.search, replace(pace, repeat_time=pace.repeat_time / 3)),
             refusal=description.trouble or _misfit(index, description, settings, problem),
-            key=digest(build_key, for_hashing(params), k, workload.kind, workload.params, pace),
+            key=digest(build_key, for_hashing(params), k, *inputs.identity_of(workload), pace),
             build_key=build_key,
         )
 
@@ -129,7 +135,12 @@ def make_plan(experiment: Experiment) -> Plan:
     workloads = _workloads(experiment)
     tables = experiment.chosen_tables
     descriptions = _describe_tables(experiment, tables)
-    problems = _problems(experiment)
+    problems = _problems(experiment, workloads)
+    datasets = [problem.source.data for problem in problems]
+    workloads = list(
+        dict.fromkeys(each for workload in workloads or [_usual(datasets)] for each in workload.on(datasets))
+    )
+    inputs = [_inputs(experiment, problem, workloads) for problem in problems]
     ks = experiment.k or [min(DEFAULT_K, *(problem.rows for problem in problems))]
     threads = experiment.threads or [available_cores()]
     names = _indexes_to_propose(experiment)
@@ -139,8 +150,9 @@ def make_plan(experiment: Experiment) -> Plan:
     for name, edition in editions.items():
         tables = tables + _proposed_tables(experiment, name, descriptions[edition], problems)
     resolved = experiment.model_copy(update={"k": ks, "threads": threads, "index": tables})
-    _check_size(resolved)
-    inputs = [Inputs(problem, workloads) for problem in problems]
+    if names and "search_time" not in experiment.model_fields_set and workloads != [Search()]:
+        resolved.search_time = _SEARCH_TIME_OF_PROPOSALS
+    _check_size(resolved, len(workloads))
     plan = Plan(resolved, ks, threads, workloads, inputs, descriptions, points=[])
     plan.points = _points(plan)
     return plan
@@ -150,7 +162,21 @@ def single_problem(experiment: Experiment, command: str) -> Problem:
     spec = experiment.only_dataset(command)
     if len(experiment.metrics_of(spec, [])) > 1 or len(experiment.scalings_of(spec, [])) > 1:
         raise InputError(f"{experiment.where}{command} takes one metric and one scaling")
-    return _problems(experiment, every_query=True)[0]
+    return _problems(experiment, _workloads(experiment), every_query=True)[0]
+
+
+def _usual(datasets: list[Dataset]) -> Workload:
+    """For an experiment that names none."""
+    return Filter() if all(data.query_filters for data in datasets) else Search()
+
+
+def _inputs(experiment: Experiment, problem: Problem, workloads: list[Workload]) -> Inputs:
+    try:
+        return Inputs(problem, workloads)
+    except InputError as error:
+        raise InputError(f"{experiment.where}{problem.name}: {error}") from None
+    finally:
+        problem.release()
 
 
 def _misfit(index: str, description: Description, settings: IndexSettings, problem: Problem) -> Trouble | None:
@@ -162,7 +188,7 @@ def _misfit(index: str, description: Description, settings: IndexSettings, probl
     return None
 
 
-def _check_size(experiment: Experiment) -> None:
+def _check_size(experiment: Experiment, workloads: int = 0) -> None:
     def combinations(table: IndexSpec | WorkloadSpec) -> int:
         return math.prod(len(axis) for axis in table.axes.values())
 
@@ -172,7 +198,7 @@ def _check_size(experiment: Experiment) -> None:
         tables = [table for table in experiment.index if table.runs_on(spec.title)]
         count += problems * (sum(map(combinations, tables)) if experiment.index else 1)
     count *= len(experiment.k or [1]) * len(experiment.threads or [1])
-    count *= sum(map(combinations, experiment.workload)) or 1
+    count *= workloads or sum(map(combinations, experiment.workload)) or 1
     if count > MOST_POINTS:
         raise InputError(
             f"{experiment.where}the matrix has {count} points, and the limit is {MOST_POINTS}; split it up"
@@ -189,7 +215,7 @@ def _workloads(experiment: Experiment) -> list[Workload]:
     workloads = []
     kinds = workload_kinds()
     for number, table in enumerate(experiment.workload, 1):
-        place = f"{experiment.where}[[workload]] {number}: "
+        place = f"{experiment.where}[[workload]] {number}: " if experiment.where else ""
         if table.kind not in kinds:
             raise InputError(f'{place}unknown kind "{table.kind}"; choose from {", ".join(kinds)}')
         _check_axes(table, place)
@@ -200,15 +226,16 @@ def _workloads(experiment: Experiment) -> list[Workload]:
             workloads += [typed(kinds[table.kind], values) for values in table.combinations()]
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InputError(f"{place}{problem['loc'][-1]}: {problem['msg']}") from None
-    return list(dict.fromkeys(workloads)) or [Search()]
+            cause = problem.get("ctx", {}).get("error") or f"{problem['loc'][-1]}: {problem['msg']}"
+            raise InputError(f"{place}{cause}") from None
+    return workloads
 
 
-def _problems(experiment: Experiment, every_query: bool = False) -> list[Problem]:
+def _problems(experiment: Experiment, workloads: list[Workload], every_query: bool = False) -> list[Problem]:
     problems: dict[tuple[str, str, str], Problem] = {}
     sources: dict[str, Source] = {}
     for spec in experiment.dataset:
-        data = spec.load(experiment.seed)
+        data = spec.load(experiment.seed, tested=tuple(name for each in workloads for name in each.tested_columns))
         if data.labels is not None and data.query_labels is None:
             data.notes.append("the queries have no labels, so there is no accuracy")
         source = Source(data, spec.task, experiment.seed, every_query)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from nearbench.base.progress import Task, progress
-from nearbench.data.problem import Problem
 from nearbench.results.outcome import Outcome
 from nearbench.results.ranking import REPORT_GOALS
 from nearbench.running.executor import Executor, LocalExecutor, group_builds
+from nearbench.running.inputs import Inputs
 from nearbench.running.journal import Journal
 from nearbench.running.plan import Plan, Point
 from nearbench.running.rounds import Contest
@@ -71,21 +71,23 @@ def _effort(points: list[Point]) -> float:
 def _measure(plan: Plan, journal: Journal, executor: Executor, pending: list[Point]) -> None:
     shares = {point: _effort(points) / len(points) for points in group_builds(pending) for point in points}
     with progress.task(sum(shares.values()) / (1 - _SHARE_OF_ROUNDS)) as task:
-        for problem in plan.problems:
+        for inputs in plan.inputs:
+            problem = inputs.problem
             its_shares = {point: share for point, share in shares.items() if point.problem is problem}
-            _measure_problem(plan, problem, journal, executor, task, its_shares)
+            _measure_problem(plan, inputs, journal, executor, task, its_shares)
             task.advance(sum(its_shares.values()) * _SHARE_OF_ROUNDS / (1 - _SHARE_OF_ROUNDS))
             executor.finish_problem()
             problem.release()
 
 
 def _measure_problem(
-    plan: Plan, problem: Problem, journal: Journal, executor: Executor, task: Task, pending: dict[Point, float]
+    plan: Plan, inputs: Inputs, journal: Journal, executor: Executor, task: Task, pending: dict[Point, float]
 ) -> None:
     """`pending` has each point's share of the task."""
+    problem = inputs.problem
     if pending:
         task.begin(f"{problem.name}: exact neighbours")
-    truths = {workload: journal.truth(problem, workload) for workload in plan.workloads}
+    truths = {workload: journal.truth(inputs, workload) for workload in plan.workloads}
     contest = Contest(journal, REPORT_GOALS, plan.experiment.rounds, plan.experiment.search_time)
     for point in plan.points:
         if point.problem is problem and not point.refusal and point not in pending:

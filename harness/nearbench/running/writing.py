@@ -14,6 +14,14 @@ from nearbench.index.registry import adapter_file
 from nearbench.running.experiment import DatasetSpec, Experiment, IndexSpec
 
 _MOST_STEPS_UP = 3
+# For the keys whose values may come from Python.
+_SUFFIXES = {
+    "source": ".npy",
+    "queries": ".npy",
+    "label": ".npy",
+    "attributes": ".parquet",
+    "query_attributes": ".parquet",
+}
 
 
 def experiment_toml(experiment: Experiment, folder: Path) -> str:
@@ -33,10 +41,12 @@ def _dataset_table(spec: DatasetSpec, folder: Path) -> str:
     for key in spec.path_keys():
         table[key] = _seen_from(folder, Path(table[key]))
     advice = ""
-    for key in ("source", "queries", "label"):
+    for key, suffix in _SUFFIXES.items():
         if not isinstance(table.get(key, ""), str | int):
-            table[key] = f"{key}.npy"
-            advice += f"# `{key}` came from Python: save it as {key}.npy beside this file.\n"
+            if key == "source" and hasattr(spec.source, "iloc"):
+                suffix = ".parquet"  # which keeps the names of its columns
+            table[key] = key + suffix
+            advice += f"# `{key}` came from Python: save it as {key}{suffix} beside this file.\n"
     return f"{advice}[[dataset]]\n{_lines(table)}"
 
 

@@ -6,8 +6,7 @@ from typing import IO, Self
 
 import numpy as np
 
-from nearbench.data.dataset import Dataset
-from nearbench.data.problem import Problem, Source
+from nearbench.data.problem import Problem
 from nearbench.index.protocol import Settings
 from nearbench.results.outcome import Outcome
 from nearbench.results.result import Measured
@@ -39,7 +38,7 @@ def sample_of(problem: Problem, k: int, queries: int) -> Problem:
     """A tenth of the rows, within limits, and the first `queries`."""
     size = max(k, min(max(problem.rows // 10, 5000), 20_000))
     rows = np.sort(np.random.default_rng(0).choice(problem.rows, size, replace=False))
-    return Problem(Source(Dataset(problem.vectors[rows], problem.queries[:queries]), None, 0), "none", problem.metric)
+    return problem.sample(rows, queries)
 
 
 class KeptBuild:

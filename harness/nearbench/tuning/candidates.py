@@ -1,5 +1,6 @@
 """The builds that the tuner may try: each index's proposals, and variations on those that do well."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,11 +12,13 @@ from nearbench.base.metrics import METRICS
 from nearbench.data.problem import Problem
 from nearbench.index.pca import metric_after_pca
 from nearbench.index.protocol import Settings
-from nearbench.index.settings import RERANK, IndexSettings, Wrappers, only_requirements, point_name
+from nearbench.index.settings import OVERFETCH, RERANK, IndexSettings, Wrappers, only_requirements, point_name
+from nearbench.index.where import fetch_count
 from nearbench.running.catalog import describe_one
 from nearbench.running.experiment import IndexSpec
 from nearbench.running.plan import Plan
 from nearbench.worker.describe import Shape
+from nearbench.workloads.filter import Filter
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ class Candidate:
 def _of_table(table: IndexSpec, plan: Plan, k: int) -> Iterator[Candidate]:
     axes = table.axes
     searched = {name for params in table.combinations() for name in plan.description_of(table.name, params).search}
-    knobs = [name for name in axes if name in (*searched, RERANK) and len(axes[name]) > 1]
-    knob = max(knobs, key=lambda name: (name != RERANK, len(axes[name])), default=None)
+    knobs = [name for name in axes if name in (*searched, RERANK, OVERFETCH) and len(axes[name]) > 1]
+    knob = max(knobs, key=lambda name: (name in searched, len(axes[name])), default=None)
     listed = axes.pop(knob) if knob else []
     values = sorted({k, *(value for value in listed if value > k)}) if knob == RERANK else listed
     for combination in product(*axes.values()):
@@ -98,9 +101,22 @@ def _of_table(table: IndexSpec, plan: Plan, k: int) -> Iterator[Candidate]:
         settings = IndexSettings.split(params, searched)
         built = settings.build.params | only_requirements(params)
         candidate = Candidate(table.name, built, settings.search.as_params(), knob, tuple(values), settings.build.pca)
+        if not plan.description_of(table.name, params).traits.filters:
+            candidate = _overfetching(candidate, plan, k)
         yield candidate
         if knob == RERANK and 0 in listed:
             yield candidate.without_rerank()
+
+
+def _overfetching(candidate: Candidate, plan: Plan, k: int) -> Candidate:
+    """Under a filter, `overfetch` is tuned too, from what a random filter would need."""
+    workload = plan.workloads[0]
+    if not isinstance(workload, Filter) or OVERFETCH in (candidate.knob, *candidate.searched):
+        return candidate
+    factor = math.ceil(fetch_count(workload.share_kept(plan.problems[0]), k) / k)
+    if candidate.knob:
+        return replace(candidate, searched=candidate.searched | {OVERFETCH: factor})
+    return replace(candidate, knob=OVERFETCH, values=(factor, 16 * factor))
 
 
 def proposed(plan: Plan, k: int) -> list[Candidate]:

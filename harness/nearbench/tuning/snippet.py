@@ -1,8 +1,11 @@
 """The Python that builds the tuner's winner on every row of the source."""
 
+from typing import Any
+
 from nearbench.results.result import Measured
 from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.running.plan import Plan
+from nearbench.workloads.filter import Filter
 
 
 def winner_code(plan: Plan, result: Measured) -> str:
@@ -22,7 +25,12 @@ def winner_code(plan: Plan, result: Measured) -> str:
     if winner.scaling != "none":
         lines.append("from nearbench.data.scaling import scaled")
     spec = experiment.dataset[0]
-    loading = spec.as_arguments(holdout=0 if is_held_out else spec.holdout, seed=experiment.seed or None)
+    workload = plan.workloads[0]
+    data = plan.problems[0].source.data
+    others: dict[str, Any] = {"holdout": 0 if is_held_out else spec.holdout, "seed": experiment.seed or None}
+    if workload.tested_columns:
+        others |= {"columns": data.columns, "attributes": spec.attributes}
+    loading = spec.as_arguments(**others)
     lines.append(f"data = nearbench.load_dataset({loading})")
     if is_held_out:
         lines.append("data.queries = data.vectors[:100]  # put your own queries here")
@@ -31,6 +39,16 @@ def winner_code(plan: Plan, result: Measured) -> str:
     lines += [
         f"index = nearbench.create({', '.join(arguments)})",
         f"index.build(data.vectors, {winner.metric!r}, threads={winner.threads})",
-        f"ids = index.search(data.queries, k={winner.k})  # row numbers of the source, from 0",
     ]
-    return "\n".join(lines)
+    search = f"index.search(data.queries, k={winner.k})"
+    if isinstance(workload, Filter):
+        if workload.where and not workload.depends_on_query:
+            lines.insert(len(lines) - 2, f"where = nearbench.rows_where(data, {workload.where!r})")
+        else:
+            lines.append(
+                "where = range(len(data.vectors))  # put the rows that pass here, with one call for each filter"
+            )
+        if plan.description_of(winner.index, winner.settings).traits.takes_attributes:
+            lines.append("# It was measured with the database's own filter. Given only rows, as here, it overfetches.")
+        search = f"index.search_where(data.queries, {winner.k}, where)"
+    return "\n".join([*lines, f"ids = {search}  # row numbers of the source, from 0"])

@@ -82,7 +82,7 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
     problem = plan.problems[0]
     if max(len(plan.problems), len(plan.ks), len(plan.threads), len(plan.workloads)) > 1:
         raise InputError(f"{experiment.where}tune takes one metric, scaling, k, thread count and workload")
-    if problem.query_count < 2:
+    if len(plan.workloads[0].asked(problem)) < 2:
         raise InputError("tune needs at least 2 queries: some to search with, and others to confirm")
     targets = problem.source.targets
     if goal.accuracy and not (targets and targets.are_classes):
@@ -177,6 +177,11 @@ def tune(
     label: Any = None,
     columns: Sequence[str] | None = None,
     neighbors: str | os.PathLike[str] | None = None,
+    attributes: Any = None,
+    query_attributes: Any = None,
+    where: str | None = None,
+    keep: float | None = None,
+    relation: str | None = None,
     holdout: int | None = None,
     task: str | None = None,
     name: str | None = None,

@@ -12,11 +12,12 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
+from nearbench.base.errors import InputError
 from nearbench.base.progress import Task, progress
 from nearbench.base.text import share
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import RERANK, Wrappers
-from nearbench.report.advice import memory_text, speed_text
+from nearbench.report.advice import filter_remarks, memory_text, speed_text
 from nearbench.results.goal import Goal
 from nearbench.results.point import PointId
 from nearbench.results.ranking import ranked
@@ -54,6 +55,7 @@ def outline(result: Measured) -> str:
     parts = [f"recall {share(answers.recall.value)} (at least {share(answers.recall.low)})"]
     if not math.isnan(answers.accuracy.value):
         parts.append(f"accuracy {share(answers.accuracy.value)}")
+    parts += filter_remarks(result)
     parts += [speed_text(result, "throughput"), f"{speed_text(result, 'latency')} a query"]
     parts += [memory_text(result), f"built in {result.build.build_s:.2f} s"]
     return ", ".join(parts)
@@ -69,8 +71,9 @@ class Tuner:
         self._problem = plan.problems[0]
         self._k = plan.ks[0]
         # Most queries confirm: the narrower that interval, the less recall is bought only to be sure.
-        self._searching = range(min(_SEARCH_QUERIES, math.ceil(self._problem.query_count / 4)))
-        self._confirming = range(len(self._searching), self._problem.query_count)
+        queries = len(plan.workloads[0].asked(self._problem))
+        self._searching = range(min(_SEARCH_QUERIES, math.ceil(queries / 4)))
+        self._confirming = range(len(self._searching), queries)
         self._proposed = proposed(plan, self._k)
         self._agenda = Agenda(goal)
         self._executor = LocalExecutor()
@@ -115,13 +118,16 @@ class Tuner:
     @cached_property
     def _full(self) -> Ground:
         inputs = self._plan.inputs[0]
-        truth = self._journal.truth(self._problem, self._plan.workloads[0])
+        truth = self._journal.truth(inputs, self._plan.workloads[0])
         return Ground(inputs, truth, self._executor.file_of(inputs))
 
     @cached_property
     def _sample(self) -> Ground:
         sample = sample_of(self._problem, self._k, min(_SAMPLE_QUERIES, len(self._searching)))
-        inputs = Inputs(sample, self._plan.workloads)
+        try:
+            inputs = Inputs(sample, self._plan.workloads)
+        except InputError as error:  # a filter that none of these rows pass
+            raise Abandoned(str(error)) from None
         truth = self._plan.workloads[0].truth(sample, self._k)
         return Ground(inputs, truth, self._executor.file_of(inputs))
 
@@ -230,7 +236,7 @@ class Tuner:
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
         goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None, caution=0)
         with self._build(candidate, self._sample, max(2, self._left() / 8)) as build:
-            trial = Trial(candidate, partial(build.look, queries=range(sample.query_count)), goal)
+            trial = Trial(candidate, partial(build.look, queries=range(len(self._sample.truth.ids))), goal)
             found = trial.cheapest({}, self._quick_bar(), polish=False)
         return from_sample(trial.candidate, found, self._problem.rows / sample.rows, goal)
 

@@ -37,15 +37,17 @@ class Stopwatch:
         self._k = k
         self._rows = rows
         self.cpu_s = self.wall_s = 0.0
+        self.seconds_per_single = 0.0  # with the work between the timed calls
 
     def _call(self, start: int, stop: int) -> tuple[float, Array]:
-        search = self._search
-        queries = self._queries[start:stop]
+        return self._timed(self._search, self._queries[start:stop])
+
+    def _timed(self, search: Callable[[Vectors, int], Any], queries: Vectors) -> tuple[float, Array]:
         k = self._k
         began = perf_counter()
         answer = search(queries, k)
         seconds = perf_counter() - began
-        return seconds, check_ids(answer, stop - start, k, self._rows).copy()
+        return seconds, check_ids(answer, len(queries), k, self._rows).copy()
 
     def _batch(self, size: int) -> tuple[float, Array]:
         cpu = process_time()
@@ -69,6 +71,7 @@ class Stopwatch:
             answers.append(ids)
             if perf_counter() - began > (repeat_time if len(seconds) >= _FEWEST_SINGLES else search_time / 4):
                 break
+        self.seconds_per_single = (perf_counter() - began) / len(seconds)
         return np.array(seconds), np.concatenate(answers[:count])
 
     def largest_batch(self, single_s: float, search_time: float) -> tuple[float, Array]:
@@ -87,9 +90,11 @@ class Stopwatch:
             if result and grown < 1.5 * size and grown < count:
                 break
             size = max(1, grown)
+            began = perf_counter()
             result = self._batch(size)
-            each = result[0] / size
-            left = left - result[0]
+            spent = perf_counter() - began  # with any work between the timed calls
+            each = spent / size
+            left = left - spent
         return result
 
     def repeats(self, size: int, first_s: float, repeat_time: float) -> tuple[Array, Array]:

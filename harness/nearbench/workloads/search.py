@@ -28,7 +28,8 @@ class Search(Workload):
         return compute_truth(problem, k)
 
     def remarks(self, problem: Problem, truth: Truth) -> list[str]:
-        remark = disagreement(problem, truth.distances)
+        are_filtered = problem.source.data.query_filters is not None  # and so are the file's own neighbours
+        remark = None if are_filtered else disagreement(problem, truth.distances)
         return [remark] if remark else []
 
     def score(self, phases: list[Phase], truth: Truth, exact: bool) -> Answers:
@@ -55,8 +56,10 @@ def score_phase(phase: Phase, truth: Truth, exact: bool) -> Answers:
 
 
 def _recalls(ids: Array, distances: Array, true: Array, metric: str) -> Array:
-    kth = true[: len(ids)].max(axis=1, keepdims=True)
-    return (counted(ids) & as_near_as(distances, kth, metric)).mean(axis=1)
+    """Where there are under k rows to find, the true distances end in infinities."""
+    exists = np.isfinite(true[: len(ids)])
+    kth = true[: len(ids)].max(axis=1, keepdims=True, where=exists, initial=-np.inf)
+    return (counted(ids) & as_near_as(distances, kth, metric)).sum(axis=1) / exists.sum(axis=1)
 
 
 def _distance_ratio(ids: Array, distances: Array, true: Array) -> float:

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nearbench.base.arrays import Array
 from nearbench.base.intervals import Estimate
+from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem
 from nearbench.index.settings import SearchSettings
 from nearbench.worker.job import Phase, Step
@@ -34,7 +37,7 @@ class Answers:
     rmse: float = NAN
     mae: float = NAN
     r2: float = NAN
-    own: dict[str, float] = field(default_factory=dict)  # the workload's own `columns`
+    own: dict[str, Any] = field(default_factory=dict)  # the workload's own `columns`
 
 
 class Workload(ABC):
@@ -43,8 +46,17 @@ class Workload(ABC):
     kind: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ()  # what it adds to results.csv
 
+    @property
+    def tested_columns(self) -> tuple[str, ...]:
+        """The columns of a source that it reads, and that are therefore no coordinates."""
+        return ()
+
+    def on(self, datasets: list[Dataset]) -> list["Workload"]:
+        """The workloads that it stands for, once the data is known."""
+        return [self]
+
     def inputs(self, problem: Problem) -> dict[str, Array]:
-        """Arrays that its step needs beside the rows and queries, under names that no other workload uses."""
+        """Arrays that its step needs beside the rows and queries. A name must mean one array in every workload."""
         return {}
 
     @abstractmethod
@@ -54,8 +66,13 @@ class Workload(ABC):
     def truth(self, problem: Problem, k: int) -> Truth: ...
 
     def add_distances(self, problem: Problem, phase: Phase) -> None:
-        phase.distances = true_distances(problem, phase.ids, phase.first_query)
-        phase.single_distances = true_distances(problem, phase.single_ids, phase.first_query)
+        asked = self.asked(problem)[phase.first_query :]
+        phase.distances = true_distances(problem, phase.ids, asked)
+        phase.single_distances = true_distances(problem, phase.single_ids, asked)
+
+    def asked(self, problem: Problem) -> Array:
+        """The problem's queries that it asks. Its truth, its phases and a `Pace` count only these."""
+        return np.arange(problem.query_count)
 
     def remarks(self, problem: Problem, truth: Truth) -> list[str]:
         """What the user should know of the truth."""
@@ -67,4 +84,4 @@ class Workload(ABC):
 
     @property
     def params(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {name: value for name, value in vars(self).items() if value is not None}

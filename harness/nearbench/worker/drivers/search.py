@@ -26,13 +26,17 @@ class SearchStep:
         pace = self.pace
         queries = rig.inputs[QUERIES][pace.first_query : pace.last_query]
         stopwatch = Stopwatch(rig.index.searcher(self.settings.as_params()), queries, self.k, rig.rows)
-        cpu = CpuMeter(rig.cores)
-        single_s, single_ids = stopwatch.singles(pace.repeat_time, pace.search_time)
-        first_s, ids = stopwatch.largest_batch(float(single_s.mean()), pace.search_time)
-        batch_s, probe_s = stopwatch.repeats(len(ids), first_s, pace.repeat_time)
-        # A server's work is the index's own, though another process does it.
-        traits = rig.index.signature.traits
-        busy = (traits.embedded or not traits.served) and cpu.others_were_busy()
-        clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, busy)
-        narrow = np.int32 if rig.rows < 2**31 else np.int64
-        return [Phase(pace.first_query, ids.astype(narrow), single_ids.astype(narrow), clocks)]
+        return [time_queries(stopwatch, pace, rig)]
+
+
+def time_queries(stopwatch: Stopwatch, pace: Pace, rig: Rig) -> Phase:
+    cpu = CpuMeter(rig.cores)
+    single_s, single_ids = stopwatch.singles(pace.repeat_time, pace.search_time)
+    first_s, ids = stopwatch.largest_batch(stopwatch.seconds_per_single, pace.search_time)
+    batch_s, probe_s = stopwatch.repeats(len(ids), first_s, pace.repeat_time)
+    # A server's work is the index's own, though another process does it.
+    traits = rig.index.signature.traits
+    busy = (traits.embedded or not traits.served) and cpu.others_were_busy()
+    clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, busy)
+    narrow = np.int32 if rig.rows < 2**31 else np.int64
+    return Phase(pace.first_query, ids.astype(narrow), single_ids.astype(narrow), clocks)
