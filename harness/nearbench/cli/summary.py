@@ -1,14 +1,22 @@
 """A run's table and verdict, for the terminal."""
 
-from nearbench.base.text import figure, listed, share
+from nearbench.base.text import figure, listed, percent, share
 from nearbench.cli.terminal import show, show_table
 from nearbench.report.advice import advice, busy_warning, quality_text, remarks, speed_text, standings
+from nearbench.report.filters import findings, sweeps_of
 from nearbench.report.groups import Group, groups_of
 from nearbench.report.ranks import best_of_each
 from nearbench.results.goal import Goal
+from nearbench.results.result import Measured
 from nearbench.results.scores import ScoredRun
+from nearbench.workloads.filter import FILTER_MS, SHARE_SHORT
 
 _MOST_ROWS = 60
+
+
+def _filter_cells(result: Measured) -> list[str]:
+    own = result.answers.own
+    return [percent(own[SHARE_SHORT]), figure(own[FILTER_MS])] if result.is_filtered else []
 
 
 def _show_points(group: Group) -> None:
@@ -32,10 +40,12 @@ def _show_points(group: Group) -> None:
             f"{result.build.build_s:.2f}",
             f"{result.build.index_bytes / 1e6:,.1f}",
             f"{result.answers.n_queries:,}",
+            *_filter_cells(result),
         ]
         for result in results
     ]
-    show_table(["index", "recall", *qualities, "qps", "p50 ms", "build s", "MB", "queries"], rows)
+    of_filters = ["short", "prepare ms"] if group.is_filtered else []
+    show_table(["index", "recall", *qualities, "qps", "p50 ms", "build s", "MB", "queries", *of_filters], rows)
 
 
 def _show_remarks(group: Group) -> None:
@@ -62,7 +72,8 @@ def _show_winners(group: Group) -> None:
 
 
 def show_run(run: ScoredRun) -> None:
-    for group in groups_of([run]):
+    groups = groups_of([run])
+    for group in groups:
         show(group.title, bold=True)
         if group.measured:
             _show_points(group)
@@ -72,4 +83,8 @@ def show_run(run: ScoredRun) -> None:
             _show_winners(group)
             show()
         show(advice(group), bold=True)
+        show()
+    for sweep in sweeps_of(groups):
+        show(sweep.title, bold=True)
+        show(" ".join(findings(sweep)))
         show()

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from nearbench.base.text import figure, printable, share, size
@@ -35,6 +36,7 @@ _COSTS: dict[str, Callable[[Measured], float]] = {
     "index_bytes": lambda result: result.build.index_bytes,
     "build_s": lambda result: result.build.build_s,
 }
+_FIRST_CHART = "Recall against throughput"
 _FEWEST_PCA_SIZES = 4
 # With more series than this, each index is drawn as one, and only the fastest few in colour.
 _MOST_SERIES = 12
@@ -74,7 +76,7 @@ def series_styles(groups: list[Group]) -> dict[str, Style]:
     kinds: dict[str, list[str]] = {index: [] for index in indexes}
     styles = {}
     for series, point in sorted(points.items(), key=lambda item: item[0]):
-        kind = series.replace(" + PCA", "")
+        kind = series.replace(" + PCA", "").replace(" (overfetch)", "")
         if kind not in kinds[point.index]:
             kinds[point.index].append(kind)
         lap, place = divmod(indexes.index(point.index), len(PALETTE))
@@ -84,9 +86,12 @@ def series_styles(groups: list[Group]) -> dict[str, Style]:
 
 
 def _leaders_styles(group: Group) -> dict[str, Style]:
-    """Fastest first, which is the order of the legend. The leaders of both objectives get colours."""
-    orders = [families_by_speed(group, objective) for objective in SPEEDS]
-    families = dict.fromkeys(family for pair in zip(*orders, strict=True) for family in pair)
+    return ranked_styles([families_by_speed(group, objective) for objective in SPEEDS])
+
+
+def ranked_styles(orders: list[list[str]]) -> dict[str, Style]:
+    """Fastest first, which is the order of the legend. The leaders of every order get colours."""
+    families = dict.fromkeys(family for place in zip_longest(*orders) for family in place if family)
     styles = {}
     for place, family in enumerate(families):
         colour = PALETTE[place] if place < _COLOURED else _GREY
@@ -144,7 +149,7 @@ def _chart_data(group: Group) -> list[dict[str, Any]]:
     return rows
 
 
-def _toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
+def toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
     """A chart whose legend chooses the series to show. Only the first layer's legend takes clicks."""
     shown = {
         "name": "shown",
@@ -154,7 +159,7 @@ def _toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
     return chart([layers[0] | {"params": [shown]}, *layers[1:]], height, **more)
 
 
-class _Painter:
+class Painter:
     def __init__(self, styles: dict[str, Style], rows: list[dict[str, Any]]) -> None:
         drawn = {row["series"] for row in rows}
         names = [name for name in styles if name in drawn]
@@ -205,22 +210,23 @@ def _latency_chart(group: Group, styles: dict[str, Style]) -> Spec:
         for result in chosen.values()
         for quantile, latency in zip(LATENCY_QUANTILES, result.speed.latency_curve_ms, strict=True)
     ]
-    painter = _Painter(styles, rows)
+    painter = Painter(styles, rows)
     x = number_axis("Percentile", "Percentile of queries") | {"scale": {"domain": [0, 100]}}
     y = number_axis("ms", "Latency, ms", log=True)
-    return _toggled([painter.lines(x, y), painter.dots(x, y, ["Index", "Percentile", "ms"])], data={"values": rows})
+    return toggled([painter.lines(x, y), painter.dots(x, y, ["Index", "Percentile", "ms"])], data={"values": rows})
 
 
 def _pca_charts(rows: list[dict[str, Any]], styles: dict[str, Style], axes: dict[str, Spec]) -> Charts:
-    painter = _Painter(styles, rows)
+    painter = Painter(styles, rows)
     x = number_axis("pca", "PCA dimensions", log=True)
     specs = {}
     for name, y in axes.items():
-        specs[f"{name} against PCA dimension"] = _toggled([painter.lines(x, y), painter.dots(x, y, _TIPS)], 260)
+        specs[f"{name} against PCA dimension"] = toggled([painter.lines(x, y), painter.dots(x, y, _TIPS)], 260)
     return Charts(specs, rows)
 
 
-def comparison_charts(group: Group, styles: dict[str, Style]) -> list[Charts]:
+def comparison_charts(group: Group, styles: dict[str, Style], in_brief: bool = False) -> list[Charts]:
+    """`in_brief` gives only recall against throughput."""
     specs = {}
     is_crowded = len({group.series(result) for result in group.measured}) > _MOST_SERIES
     if is_crowded:
@@ -232,7 +238,7 @@ def comparison_charts(group: Group, styles: dict[str, Style]) -> list[Charts]:
         for row in rows:
             row["is_coloured"] = styles[row["series"]].stroke != _GREY
         rows.sort(key=lambda row: row["is_coloured"])  # so that the grey ones lie behind
-    painter = _Painter(styles, rows)
+    painter = Painter(styles, rows)
     recall = _recall_axis(min(result.answers.recall.value for result in group.measured))
     throughput = number_axis("qps", "Queries a second, in one batch", log=True)
     latency = number_axis("latency_p50_ms", "Median latency, ms", log=True)
@@ -244,13 +250,15 @@ def comparison_charts(group: Group, styles: dict[str, Style]) -> list[Charts]:
         with_bars = f"{front} && datum.is_coloured" if is_crowded else "true"
         bars = [painter.bars(recall, y, along, with_bars) for along in "xy"] if y in (throughput, latency) else []
         layers = [*bars, painter.lines(recall, y, front), painter.dots(recall, y, _TIPS, with_dots)]
-        specs[f"Recall against {name}"] = _toggled(layers)
+        specs[f"Recall against {name}"] = toggled(layers)
+    if in_brief:
+        return [Charts({_FIRST_CHART: specs[_FIRST_CHART]}, rows)]
     against_pca = {"Recall": number_axis("recall", "Recall"), "Throughput": throughput, "Memory": memory}
     if quality := group.quality:
         name = QUALITY_NAMES[quality]
         y = against_pca[name] = number_axis(quality, name)
         bars = [painter.bars(recall, y, "y")] if quality == "accuracy" and not is_crowded else []
-        specs[f"{name} against recall"] = _toggled([*bars, painter.dots(recall, y, [*_TIPS, quality])])
+        specs[f"{name} against recall"] = toggled([*bars, painter.dots(recall, y, [*_TIPS, quality])])
     specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
     blocks = [Charts(specs, rows)]
     reduced = [row for row in rows if row["only_pca"] and row["pca"]]

@@ -1,13 +1,26 @@
 """The report of one or more runs: the answer first, then the charts, every point, and how to repeat it."""
 
-import math
 from collections.abc import Iterable
 
 from nearbench.base.intervals import Estimate
-from nearbench.base.text import figure, listed, printable, share, size
+from nearbench.base.text import figure, listed, percent, printable, share, size
 from nearbench.report.advice import advice, busy_warning, memory_text, quality_text, remarks, speed_text, standings
 from nearbench.report.charts import comparison_charts, series_styles
-from nearbench.report.document import Block, Cell, Choice, Chooser, Code, Download, Heading, Number, Table, Text
+from nearbench.report.document import (
+    NO_FIGURE,
+    Block,
+    Cell,
+    Choice,
+    Chooser,
+    Code,
+    Download,
+    Heading,
+    Number,
+    Table,
+    Text,
+)
+from nearbench.report.filter_charts import sweep_blocks
+from nearbench.report.filters import sweeps_of
 from nearbench.report.groups import QUALITY_NAMES, Group, Quality, groups_of, quality_of
 from nearbench.results.goal import RECALL_ROUNDING, SPEEDS, Goal
 from nearbench.results.manifest import Tuning
@@ -15,9 +28,10 @@ from nearbench.results.ranking import is_rankable, possible_winners, ranked, tie
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import ScoredRun
 from nearbench.results.table import results_table, to_csv
+from nearbench.workloads.filter import FILTER_MS, SHARE_SHORT
 
-_NO_FIGURE = Number("–", math.nan)
 _TIES_NAMED = 2
+_FILTER_FIGURES = ("Short answers", "Preparing a filter, ms")
 
 
 def _winners(group: Group) -> Table:
@@ -34,7 +48,7 @@ def _winners(group: Group) -> Table:
             row += [
                 Number(share(winner.answers.recall.value)),
                 Number(speed_text(winner, line.objective)),
-                Number(f"{figure(line.speed_up)}×") if line.speed_up else _NO_FIGURE,
+                Number(f"{figure(line.speed_up)}×") if line.speed_up else NO_FIGURE,
                 Number(memory_text(winner)),
                 Number(f"{figure(winner.build.build_s)} s"),
             ]
@@ -42,7 +56,7 @@ def _winners(group: Group) -> Table:
                 row.append(Number(quality_text(winner, quality)))
         else:
             row.append(line.excuse)
-            row += [_NO_FIGURE for _ in header[len(row) :]]
+            row += [NO_FIGURE for _ in header[len(row) :]]
         rows.append(row)
     return Table(header, rows)
 
@@ -80,7 +94,14 @@ def _with_spread(estimate: Estimate) -> Number:
     return Number(f"{figure(estimate.value)} ±{spread:.1%}", estimate.value)
 
 
-def _figures(result: Measured, qualities: list[Quality]) -> list[Cell]:
+def _filter_figures(result: Measured) -> list[Cell]:
+    if not result.is_filtered:
+        return [NO_FIGURE for _ in _FILTER_FIGURES]
+    own = result.answers.own
+    return [Number(percent(own[SHARE_SHORT]), own[SHARE_SHORT]), Number(figure(own[FILTER_MS]), own[FILTER_MS])]
+
+
+def _figures(result: Measured, qualities: list[Quality], with_filters: bool) -> list[Cell]:
     recall = result.answers.recall.value
     times = result.speed.latency_p50_ms.value, result.speed.latency_p99_ms.value, result.build.build_s
     return [
@@ -90,6 +111,7 @@ def _figures(result: Measured, qualities: list[Quality]) -> list[Cell]:
         *(Number(figure(time), time) for time in times),
         *(Number(size(count), count) for count in (result.build.index_bytes, result.build.peak_bytes)),
         Number(f"{result.answers.n_queries:,}", result.answers.n_queries),
+        *(_filter_figures(result) if with_filters else []),
     ]
 
 
@@ -97,12 +119,18 @@ def _every_point(groups: list[Group]) -> Table:
     qualities = [quality for quality in QUALITY_NAMES if any(group.quality == quality for group in groups)]
     figure_names = ["Recall", *(QUALITY_NAMES[quality] for quality in qualities), "Queries/s"]
     figure_names += ["p50 ms", "p99 ms", "Build s", "Memory", "Peak", "Queries"]
+    with_filters = any(group.is_filtered for group in groups)
+    if with_filters:
+        figure_names += _FILTER_FIGURES
     has_remarks = any(remarks(result) for group in groups for result in group.results)
 
     def cells(group: Group, result: Result) -> list[Cell]:
         row: list[Cell] = [group.short_title] if len(groups) > 1 else []
         row.append(group.name(result))
-        row += _figures(result, qualities) if isinstance(result, Measured) else [_NO_FIGURE for _ in figure_names]
+        if isinstance(result, Measured):
+            row += _figures(result, qualities, with_filters)
+        else:
+            row += [NO_FIGURE for _ in figure_names]
         if has_remarks:
             row.append(remarks(result))
         return row
@@ -151,9 +179,11 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
     blocks += [Text(note) for note in dict.fromkeys(note for run in runs for note in run.manifest.notes)]
     # The tuner's points were chosen under the user's limits, and a second verdict would ignore those.
     tuned = {result for run in runs if run.manifest.command == "tune" for result in run.results}
-    for group in groups:
-        if tuned.issuperset(group.results):
-            continue
+    judged = [group for group in groups if not tuned.issuperset(group.results)]
+    sweeps = sweeps_of(judged)
+    for sweep in sweeps:
+        blocks += sweep_blocks(sweep)
+    for group in judged:
         blocks += [Heading(group.title), Text(advice(group), strong=True)]
         if group.measured:
             blocks.append(_winners(group))
@@ -162,7 +192,9 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
     styles = series_styles(groups)
     for group in groups:
         if group.measured:
-            blocks += [Heading(f"Charts: {group.title}"), *comparison_charts(group, styles)]
+            # Memory and build time are the same under every filter, so only the first shows them.
+            in_brief = any(group is other for sweep in sweeps for other in sweep.groups[1:])
+            blocks += [Heading(f"Charts: {group.title}"), *comparison_charts(group, styles, in_brief)]
     blocks += [
         Heading("Every point"),
         Text(

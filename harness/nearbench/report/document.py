@@ -1,6 +1,7 @@
 """A report as a list of blocks, described once and rendered as HTML or as Markdown with pictures."""
 
 import base64
+import math
 import re
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -38,6 +39,7 @@ class Number:
 
 
 Cell: TypeAlias = str | Number
+NO_FIGURE = Number("–", math.nan)
 
 
 @dataclass

@@ -16,6 +16,7 @@ Quality = Literal["accuracy", "rmse"]
 QUALITY_NAMES: dict[Quality, str] = {"accuracy": "Accuracy", "rmse": "RMSE"}
 # An index with more kinds than this, such as factory strings, is drawn as one series.
 _MOST_KINDS = 8
+_OVERFETCHED = " (overfetch)"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Label:
 class Group:
     title: str
     short_title: str  # only what sets it apart from the other groups
+    title_without_workload: str
     labels: dict[Result, Label]
     scan: Measured | None  # the exact scan, where it was measured
     manifests: list[Manifest]  # of the runs that it comes from
@@ -48,6 +50,14 @@ class Group:
             if any(not math.isnan(quality_of(result, quality)) for result in self.measured):
                 return quality
         return None
+
+    @property
+    def in_house(self) -> list[str]:
+        return [name for manifest in self.manifests for name in manifest.in_house]
+
+    @property
+    def is_filtered(self) -> bool:
+        return any(result.is_filtered for result in self.measured)
 
     def name(self, result: Result) -> str:
         return self.labels[result].name
@@ -92,7 +102,11 @@ def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
                 series += f" {_kind(result)}"
             from_run = f" [{run.name}]" if point.index in in_several_runs else ""
             ending = (" + PCA" if point.wrappers.pca else "") + requirements_text(point.settings) + from_run
-            labels[result] = Label(point.name + from_run, series + ending, point.index + ending)
+            name = point.name + from_run
+            if isinstance(result, Measured) and result.is_overfetched:
+                ending += _OVERFETCHED
+                name += "" if point.wrappers.overfetch else _OVERFETCHED
+            labels[result] = Label(name, series + ending, point.index + ending)
     return labels
 
 
@@ -108,6 +122,8 @@ def _details(result: Result, others: list[Result]) -> list[str]:
         details.append(f"machine {result.machine.id}")
     if any(other.point.dataset == point.dataset and other.data != result.data for other in others):
         details.append(f"data {result.data[:6]}")
+    if any(other.point.question == point.question and other.workload_data != result.workload_data for other in others):
+        details.append(f"workload's data {result.workload_data[:6]}")
     return details
 
 
@@ -120,12 +136,14 @@ def groups_of(runs: list[ScoredRun]) -> list[Group]:
     groups = []
     for results, own in zip(members, details, strict=True):
         dataset = results[0].point.dataset
+        workload = results[0].point.workload_name
         apart = [detail for detail in own if not all(detail in other for other in details)]
         its_scans = [result for result in results if isinstance(result, Measured) and result in scans]
         groups.append(
             Group(
                 title=f"{dataset} ({', '.join(own)})",
                 short_title=", ".join([dataset, *apart]),
+                title_without_workload=f"{dataset} ({', '.join(each for each in own if each != workload)})",
                 labels={result: labels[result] for result in results},
                 scan=max(its_scans, key=lambda scan: scan.speed.qps.value, default=None),
                 manifests=[run.manifest for run in runs if not set(run.results).isdisjoint(results)],
