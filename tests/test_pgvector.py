@@ -10,6 +10,7 @@ import pytest
 
 import nearbench
 from conftest import COMMAND, need, wait_until
+from filtered import assert_filters_natively
 from oracle import awkward
 
 pytestmark = pytest.mark.processes
@@ -75,6 +76,10 @@ def test_wide_rows_are_stored_in_half_precision(server):
     with nearbench.create("pgvector") as index:
         index.build(vectors, "cosine")
         assert index.search(vectors[:9], 1).ravel().tolist() == list(range(9))
+
+
+def test_it_filters_on_its_own_columns(server):
+    assert_filters_natively({"name": "pgvector", "ef_search": 200})
 
 
 def test_the_table_goes_when_the_run_is_killed(server, experiment):

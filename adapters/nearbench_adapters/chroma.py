@@ -6,12 +6,16 @@ from typing import Any
 import chromadb
 
 from nearbench import (
+    Column,
+    Condition,
     Count,
     Ids,
+    OwnColumns,
     ScratchFolder,
     Settings,
     Unsupported,
     Vectors,
+    Where,
     effort_ladder,
     padded,
     pool_size,
@@ -23,6 +27,18 @@ METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 HEADER = struct.Struct("<20xQ")
 
 
+def _joined(join: str, parts: list[Any]) -> Any:
+    return {f"${join}": parts} if len(parts) > 1 else parts[0]
+
+
+def _condition(key: str, column: Column, test: Condition) -> Any:
+    if column.holds_lists:
+        return _joined("or", [{key: {"$contains": code}} for code in test.codes])
+    if test.is_listed:
+        return {key: {"$in": test.codes}}
+    return _joined("or", [{"$and": [{key: {"$gte": low}}, {key: {"$lt": high}}]} for low, high in test.spans])
+
+
 class Chroma:
     """Chroma's HNSW graph, in a temporary folder. The first build in a process fixes its number of threads."""
 
@@ -32,6 +48,10 @@ class Chroma:
     def __init__(self, m: Count = 16, ef_construction: Count = 100) -> None:
         self.options = {"max_neighbors": m, "ef_construction": ef_construction}
         self.open = ExitStack()
+        self.columns = OwnColumns({})
+
+    def set_attributes(self, columns: dict[str, Column]) -> None:
+        self.columns = OwnColumns(columns)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.scratch = self.open.enter_context(ScratchFolder())
@@ -43,7 +63,8 @@ class Chroma:
         self.rows = self.client.create_collection("rows", configuration={"hnsw": hnsw}, embedding_function=None)
         with pool_size(threads, "RAYON_NUM_THREADS"):
             for chunk in split_evenly(len(vectors), 1, self.client.get_max_batch_size()):
-                self.rows.add([str(number) for number in range(chunk.start, chunk.stop)], vectors[chunk])
+                ids = [str(number) for number in range(chunk.start, chunk.stop)]
+                self.rows.add(ids, vectors[chunk], self.columns.records(chunk) if self.columns.by_key else None)
         (header,) = Path(self.scratch.path).glob("*/header.bin")
         (indexed,) = HEADER.unpack_from(header.read_bytes())
         if indexed != len(vectors):
@@ -54,6 +75,15 @@ class Chroma:
         self.client: Any = chromadb.PersistentClient(self.scratch.path, settings)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
+        return self._search(queries, k, ef_search, None)
+
+    def prepare_filter(self, where: Where) -> Any:
+        return _joined(where.join, self.columns.translate(where, _condition))
+
+    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 100) -> Ids:
+        return self._search(queries, k, ef_search, where.form)
+
+    def _search(self, queries: Vectors, k: int, ef_search: int, passing: Any) -> Ids:
         if ef_search != self.ef_search:
             # The graph reads this setting only when it is loaded.
             self.rows.modify(configuration={"hnsw": {"ef_search": ef_search}})
@@ -61,7 +91,7 @@ class Chroma:
             self._connect()
             self.rows = self.client.get_collection("rows", embedding_function=None)
             self.ef_search = ef_search
-        answers = self.rows.query(queries, n_results=k, include=[])["ids"]
+        answers = self.rows.query(queries, n_results=k, where=passing, include=[])["ids"]
         return padded((list(map(int, answer)) for answer in answers), k)
 
     def memory_bytes(self) -> int:

@@ -1,15 +1,33 @@
+import math
 from typing import Any, Literal
 
 import deglib
 import numpy as np
 from deglib import FloatSpace, Metric, optimization
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder, unit_rows, widened
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, Where, effort_ladder, padded, unit_rows, widened
 
 METRICS = {"euclidean": "L2", "cosine": "InnerProduct", "inner_product": "InnerProduct"}
 NO_ROW = np.iinfo(np.uint32).max
 # It would take a batch of one column for a single query.
 LEAST_COLUMNS = 2
+# On 8-bit rows, this many times k are measured again.
+REFINED = 1.5
+
+
+class KeptFilter(deglib.search.Filter):
+    """The library's own is made again for every call."""
+
+    def __init__(self, where: Where) -> None:
+        super().__init__(where.ids.astype(np.int32), where.rows - 1)
+        self.kept = super().create_filter_obj(where.rows)
+
+    def create_filter_obj(self, graph_size: int) -> Any:
+        return self.kept
+
+
+def _signed(ids: Ids) -> Ids:
+    return np.where(ids == NO_ROW, -1, ids.astype(np.int64))
 
 
 class Deglib:
@@ -49,9 +67,24 @@ class Deglib:
         return widened(unit_rows(rows) if self.normalises else rows, LEAST_COLUMNS)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
-        refine = 1.5 if self.dtype == "i8" else 1
+        refine = REFINED if self.dtype == "i8" else 1
         ids = self.searcher.search(self._prepared(queries), k, max(ef_search, k), refine, self.threads)
-        return np.where(ids == NO_ROW, -1, ids.astype(np.int64)).reshape(len(queries), k)
+        return _signed(ids).reshape(len(queries), k)
+
+    def prepare_filter(self, where: Where) -> KeptFilter:
+        return KeptFilter(where)
+
+    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 64) -> Ids:
+        """Only the graph's own search takes a filter. With no margin, its effort is the rows that it is asked for."""
+        graph, quantizer, space, originals = self.parts
+        rows = self._prepared(queries)
+        refined = math.ceil(REFINED * k) if quantizer else k
+        walkers = quantizer.quantize(rows) if quantizer else rows
+        kept = min(max(ef_search, refined), len(where.ids))
+        ids = graph.search(walkers, 0, kept, where.form, threads=self.threads, return_distances=False)[:, :refined]
+        if quantizer:
+            ids = deglib.search.rerank(space, rows, np.ascontiguousarray(ids), originals, min(k, kept), self.threads)
+        return padded(_signed(ids), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -1,6 +1,18 @@
 import kannolo
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_fits_half, effort_ladder, pool_size, unit_rows
+from nearbench import (
+    Count,
+    Ids,
+    Settings,
+    Unsupported,
+    Vectors,
+    Where,
+    check_fits_half,
+    effort_ladder,
+    padded,
+    pool_size,
+    unit_rows,
+)
 
 METRICS = {"euclidean": "euclidean", "cosine": "dotproduct", "inner_product": "dotproduct"}
 
@@ -33,6 +45,14 @@ class Kannolo:
         threads = min(self.threads, len(queries))
         ids = self.index.batch_search(self._flat(queries), k, max(ef_search, k), num_threads=threads)[1]
         return ids.reshape(len(queries), k)
+
+    def prepare_filter(self, where: Where) -> object:
+        return where.mask.tolist().__getitem__
+
+    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 100) -> Ids:
+        """By ACORN-1, which takes one query at a time."""
+        rows = self._flat(queries).reshape(queries.shape)
+        return padded((self.index.search_filtered(row, k, where.form, max(ef_search, k))[1] for row in rows), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

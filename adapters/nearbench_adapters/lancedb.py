@@ -7,12 +7,16 @@ import pyarrow as pa
 from lancedb import index
 
 from nearbench import (
+    Column,
+    Condition,
     Count,
     Ids,
+    OwnColumns,
     ScratchFolder,
     Settings,
     Unsupported,
     Vectors,
+    Where,
     effort_ladder,
     padded,
     pool_size,
@@ -36,6 +40,22 @@ def _by_query(found: Any, queries: int) -> list[Ids]:
     return np.split(ids, np.bincount(owners, minlength=queries).cumsum()[:-1])
 
 
+def _scalar_index(column: Column) -> Any:
+    """As LanceDB's manual advises."""
+    if column.holds_lists:
+        return index.LabelList()
+    return index.Bitmap() if len(column.distinct) < 1000 else index.BTree()
+
+
+def _condition(key: str, column: Column, test: Condition) -> str:
+    """LanceDB takes only SQL text. The keys and the codes are nearbench's own, so no user's text enters it."""
+    if column.holds_lists:
+        return f"array_has_any({key}, {test.codes})"
+    if test.is_listed:
+        return f"{key} IN ({', '.join(map(str, test.codes))})"
+    return f"({' OR '.join(f'{key} BETWEEN {low} AND {high - 1}' for low, high in test.spans)})"
+
+
 class Lancedb:
     """LanceDB, in a temporary folder. The first build in a process fixes its number of threads."""
 
@@ -53,6 +73,10 @@ class Lancedb:
         if m and method != "hnsw_sq":
             raise Unsupported("LanceDB takes m only for hnsw_sq")
         self.open = ExitStack()
+        self.columns = OwnColumns({})
+
+    def set_attributes(self, columns: dict[str, Column]) -> None:
+        self.columns = OwnColumns(columns)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
@@ -60,10 +84,14 @@ class Lancedb:
         # It works on all the queries of a call at once, whatever its pools' sizes.
         self.at_once = 1 if threads == 1 else 100
         self.scratch = self.open.enter_context(ScratchFolder())
-        column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), columns)
+        table = {"vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), columns)}
+        for key, column in self.columns.by_key.items():
+            table[key] = pa.array(column.cells(), pa.list_(pa.int64()) if column.holds_lists else pa.int64())
         with pool_size(threads, "LANCE_CPU_THREADS", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"):
             database = lancedb.connect(self.scratch.path)
-            self.table = database.create_table("rows", pa.table({"vector": column}))
+            self.table = database.create_table("rows", pa.table(table))
+            for key, column in self.columns.by_key.items():
+                self.table.create_index(key, config=_scalar_index(column))
             self.table.create_index("vector", config=METHODS[self.method](self.metric, **self.options), name="graph")
         statistics = self.table.index_stats("graph")
         if not statistics or statistics.num_indexed_rows != rows:
@@ -76,9 +104,22 @@ class Lancedb:
         return query.distance_type(self.metric).limit(k).select(["_distance"]).with_row_id(True)
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 20, ef_search: Count = 1, refine: Count = 2) -> Ids:
+        return self._search(queries, k, None, probes, ef_search, refine)
+
+    def prepare_filter(self, where: Where) -> str:
+        return f" {where.join} ".join(self.columns.translate(where, _condition))
+
+    def search_where(
+        self, queries: Vectors, k: int, where: Where, *, probes: Count = 20, ef_search: Count = 1, refine: Count = 2
+    ) -> Ids:
+        return self._search(queries, k, where.form, probes, ef_search, refine)
+
+    def _search(self, queries: Vectors, k: int, passing: str | None, probes: int, ef_search: int, refine: int) -> Ids:
         answers = []
         for chunk in split_evenly(len(queries), 1, self.at_once):
             query = self._query(queries[chunk], k).nprobes(probes).refine_factor(refine).ef(max(ef_search, k * refine))
+            if passing:
+                query = query.where(passing, prefilter=True)
             answers += _by_query(query.to_arrow(), chunk.stop - chunk.start)
         return padded(answers, k)
 

@@ -1,10 +1,11 @@
 import struct
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import psycopg
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, padded
+from nearbench import Column, Condition, Count, Ids, OwnColumns, Settings, Unsupported, Vectors, Where, padded
 
 METRICS = {"euclidean": "l2 <->", "manhattan": "l1 <+>", "cosine": "cosine <=>", "inner_product": "ip <#>"}
 MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.ProgramLimitExceeded)
@@ -20,6 +21,20 @@ class VectorDumper(psycopg.adapt.Dumper):
 
     def dump(self, row: Any) -> bytes:
         return struct.pack(">hh", len(row), 0) + row.astype(">f4" if len(row) <= MOST_FULL_COLUMNS else ">f2").tobytes()
+
+
+@dataclass(frozen=True)
+class Sql:
+    text: str
+    parameters: tuple[Any, ...] = ()
+
+
+def _condition(key: str, column: Column, test: Condition) -> Sql:
+    if column.holds_lists:
+        return Sql(f"{key} && %s::integer[]", (test.codes,))
+    if test.is_listed:
+        return Sql(f"{key} = ANY(%s::integer[])", (test.codes,))
+    return Sql(f"({' OR '.join(f'{key} >= %s AND {key} < %s' for _ in test.spans)})", sum(test.spans, ()))
 
 
 class Pgvector:
@@ -39,22 +54,29 @@ class Pgvector:
         self.method = method
         self.lists = lists or 100
         self.options = ", ".join(f"{name} = {n:d}" for name, n in given.items() if n)
+        self.columns = OwnColumns({})
+
+    def set_attributes(self, columns: dict[str, Column]) -> None:
+        self.columns = OwnColumns(columns)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
         storage = "vector" if columns <= MOST_FULL_COLUMNS else "halfvec"
         kind = self._connect(storage)
-        self._make_room(rows, vectors.nbytes)
+        own = self.columns.by_key
+        self._make_room(rows, vectors.nbytes + sum(16 * (rows + len(column.codes)) for column in own.values()))
         operators, self.operator = METRICS[metric].split()
         self.applied: tuple[int | None, ...] = ()
-        table = f"CREATE TEMP TABLE nearbench (id integer, embedding {storage}({columns}))"
+        types = {key: "integer[]" if column.holds_lists else "integer" for key, column in own.items()}
+        others = "".join(f", {key} {name}" for key, name in types.items())
+        table = f"CREATE TEMP TABLE nearbench (id integer, embedding {storage}({columns}){others})"
         index = f"CREATE INDEX nearbench_index ON pg_temp.nearbench USING {self.method}"
         index += f" (embedding {storage}_{operators}_ops)"
         try:
             self.server.execute(f"{table}; ALTER TABLE pg_temp.nearbench ALTER embedding SET STORAGE PLAIN")
             with self.server.cursor().copy("COPY pg_temp.nearbench FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(["int4", kind.oid])
-                for row in enumerate(vectors):
+                copy.set_types(["int4", kind.oid, *types.values()])
+                for row in zip(range(rows), vectors, *(column.cells() for column in own.values()), strict=True):
                     copy.write_row(row)
             self.server.execute(f"{index} WITH ({self.options})" if self.options else index)
         except MISFITS as error:
@@ -87,7 +109,21 @@ class Pgvector:
             self.server.execute(raise_setting, {"name": name, "value": f"{64 + needed // 2**20}MB"})
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count | None = None, probes: Count | None = None) -> Ids:
-        nearest = f"SELECT id, embedding {self.operator} %b AS distance FROM pg_temp.nearbench ORDER BY 2 LIMIT {k:d}"
+        return self._search(queries, k, Sql(""), ef_search, probes)
+
+    def prepare_filter(self, where: Where) -> Sql:
+        tests = self.columns.translate(where, _condition)
+        parameters = tuple(parameter for test in tests for parameter in test.parameters)
+        return Sql("WHERE " + f" {where.join} ".join(test.text for test in tests), parameters)
+
+    def search_where(
+        self, queries: Vectors, k: int, where: Where, *, ef_search: Count | None = None, probes: Count | None = None
+    ) -> Ids:
+        return self._search(queries, k, where.form, ef_search, probes)
+
+    def _search(self, queries: Vectors, k: int, passing: Sql, ef_search: int | None, probes: int | None) -> Ids:
+        nearest = f"SELECT id, embedding {self.operator} %b AS distance FROM pg_temp.nearbench {passing.text}"
+        nearest += f" ORDER BY 2 LIMIT {k:d}"
         select = f"SELECT id FROM ({nearest}) AS nearest"
         if self.method == "ivfflat":  # rows from further lists come out of order; "+ 0" makes the server sort again
             select += " ORDER BY distance + 0"
@@ -101,12 +137,12 @@ class Pgvector:
             # As in other libraries, the list of candidates is never shorter than the answer.
             effort = min(max(ef_search or 40, k), MOST_EF_SEARCH)
             self._set(**{"hnsw.ef_search": effort, "ivfflat.probes": probes or 1})
-            plan = self.server.execute(f"EXPLAIN {select}", [queries[0]]).fetchall()
+            plan = self.server.execute(f"EXPLAIN {select}", [queries[0], *passing.parameters]).fetchall()
             if "nearbench_index" not in str(plan):
                 raise RuntimeError("PostgreSQL's planner does not use the index for this search")
             self.applied = (k, ef_search, probes)
         cursor = self.server.cursor()
-        cursor.executemany(select, ([query] for query in queries), returning=True)
+        cursor.executemany(select, ([query, *passing.parameters] for query in queries), returning=True)
         answers = []
         for _ in queries:
             answers.append([number for (number,) in cursor.fetchall()])

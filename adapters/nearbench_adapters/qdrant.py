@@ -3,11 +3,33 @@ from typing import Literal
 
 import qdrant_edge as edge
 
-from nearbench import Count, Ids, ScratchFolder, Settings, Unsupported, Vectors, effort_ladder, padded, split_evenly
+from nearbench import (
+    Column,
+    Condition,
+    Count,
+    Ids,
+    OwnColumns,
+    ScratchFolder,
+    Settings,
+    Unsupported,
+    Vectors,
+    Where,
+    effort_ladder,
+    padded,
+    split_evenly,
+)
 
 METRICS = {"euclidean": "Euclid", "manhattan": "Manhattan", "cosine": "Cosine", "inner_product": "Dot"}
 # Qdrant scans any segment of fewer kilobytes than this.
 LEAST_KB = 1
+USUAL_SCANNED_KB = 10_000
+
+
+def _condition(key: str, column: Column, test: Condition) -> edge.Filter:
+    if test.is_listed:
+        return edge.Filter(must=[edge.FieldCondition(key, match=edge.MatchAny(test.codes))])
+    ranges = [edge.RangeFloat(gte=low, lt=high) for low, high in test.spans]
+    return edge.Filter(should=[edge.FieldCondition(key, range=each) for each in ranges])
 
 
 class Qdrant:
@@ -23,14 +45,20 @@ class Qdrant:
         self.m = m
         self.ef_construction = ef_construction
         self.open = ExitStack()
+        self.columns = OwnColumns({})
+
+    def set_attributes(self, columns: dict[str, Column]) -> None:
+        self.columns = OwnColumns(columns)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
         if vectors.nbytes <= 1024 * LEAST_KB:
             raise Unsupported(f"Qdrant builds no index on {LEAST_KB} kB or less, and would only scan")
+        # Scanning the rows that pass a narrow filter is part of Qdrant's design.
+        scanned_kb = max(LEAST_KB, min(USUAL_SCANNED_KB, vectors.nbytes // 2048)) if self.columns.by_key else LEAST_KB
         config = edge.EdgeConfig(
             edge.EdgeVectorParams(columns, getattr(edge.Distance, METRICS[metric])),
-            hnsw_config=edge.HnswIndexConfig(self.m, self.ef_construction, LEAST_KB, max_indexing_threads=threads),
+            hnsw_config=edge.HnswIndexConfig(self.m, self.ef_construction, scanned_kb, max_indexing_threads=threads),
             quantization_config=self.quantization,
             optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=LEAST_KB),
             max_search_threads=threads,
@@ -39,17 +67,31 @@ class Qdrant:
         self.scratch = self.open.enter_context(ScratchFolder())
         self.shard = edge.EdgeShard.create(self.scratch.path, config)
         self.open.callback(self.shard.close)
+        for key in self.columns.by_key:  # before the graph, which then gets extra edges for them
+            self.shard.update(edge.UpdateOperation.create_field_index(key, edge.PayloadSchemaType.Integer))
         for chunk in split_evenly(rows, 1, 1000):
-            points = [edge.Point(number, row) for number, row in enumerate(vectors[chunk].tolist(), chunk.start)]
+            parts = range(chunk.start, chunk.stop), vectors[chunk].tolist(), self.columns.records(chunk)
+            points = [edge.Point(number, row, payload) for number, row, payload in zip(*parts, strict=True)]
             self.shard.update(edge.UpdateOperation.upsert_points(points))
         self.shard.optimize()
         if (indexed := self.shard.info().indexed_vectors_count) != rows:
             raise RuntimeError(f"Qdrant indexed {indexed} of {rows} rows, and would scan the rest")
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
+        return self._search(queries, k, ef_search, None)
+
+    def prepare_filter(self, where: Where) -> edge.Filter:
+        tests = self.columns.translate(where, _condition)
+        return edge.Filter(must=tests) if where.join == "and" else edge.Filter(should=tests)
+
+    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 100) -> Ids:
+        return self._search(queries, k, ef_search, where.form)
+
+    def _search(self, queries: Vectors, k: int, ef_search: int, passing: edge.Filter | None) -> Ids:
         rescoring = edge.QuantizationSearchParams(rescore=True, oversampling=1.5) if self.quantization else None
         params = edge.SearchParams(hnsw_ef=ef_search, quantization=rescoring, indexed_only=True)
-        requests = [edge.QueryRequest(k, query=edge.Query.Nearest(query), params=params) for query in queries.tolist()]
+        nearest = map(edge.Query.Nearest, queries.tolist())
+        requests = [edge.QueryRequest(k, query=query, filter=passing, params=params) for query in nearest]
         answers = self.shard.query_batch(edge.QueryBatchRequest(requests))
         return padded(([point.id for point in answer] for answer in answers), k)
 

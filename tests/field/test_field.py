@@ -10,6 +10,7 @@ import pytest
 
 import nearbench
 from conftest import COMMAND, cli, need, wait_until
+from filtered import assert_filters_natively
 from nearbench.base.cache import cache_folder
 from nearbench.index.registry import installed, our_names
 from nearbench.index.settings import IndexSettings
@@ -62,6 +63,12 @@ def test_its_proposals_run_and_its_knob_turns_recall(name, experiment):
     results = nearbench.run(experiment(source="rows.npy", dataset=dataset, metric="cosine"), index=name)
     assert results.status.eq("ok").all(), results.error.dropna().tolist()
     assert results.recall.min() < 0.97 and results.recall.max() > 0.99
+
+
+@pytest.mark.parametrize("name", ["deglib", "kannolo", *EMBEDDED, "redis"])
+def test_it_uses_its_own_filter(name):
+    # ACORN-1 loses its way under a narrow filter, at any effort.
+    assert_filters_natively({"name": name, "ef_search": 200}, least_recall=0.6 if name == "kannolo" else 0.95)
 
 
 @pytest.mark.parametrize("name", FIELD)
