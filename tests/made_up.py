@@ -17,6 +17,7 @@ def figures(recall, cost, index_bytes=10**7, build_s=0.0, index="x", spread=1.0)
     return Measured(
         point=PointId("data", "none", "euclidean", 10, 1, index, "{}"),
         data="rows",
+        workload_data="",
         build_key=index,
         status="ok",
         error=None,

@@ -33,6 +33,7 @@ class Spoiling:
     weight: int = 1
     kind = "spoiling"
     columns = ("marks",)
+    text_columns = ()
     params = Workload.params
     add_distances = Workload.add_distances
     remarks = Workload.remarks

@@ -11,7 +11,6 @@ from nearbench.base.text import spreadsheet_text
 from nearbench.results.point import KEY_COLUMNS
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import score_run
-from nearbench.workloads.filter import FILTER_METHOD
 from nearbench.workloads.kinds import workload_kinds
 
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
@@ -49,9 +48,11 @@ def _cells(result: Result) -> dict[str, Any]:
 
 
 def results_table(results: Sequence[Result]) -> pd.DataFrame:
-    own = [column for workload in workload_kinds().values() for column in workload.columns]
+    kinds = workload_kinds().values()
+    own = [column for kind in kinds for column in kind.columns]
+    own_texts = [column for kind in kinds for column in kind.text_columns]
     table = pd.DataFrame([_cells(result) for result in results], columns=_COLUMNS + list(dict.fromkeys(own)))
-    return table.astype(dict.fromkeys([*_TEXTS, FILTER_METHOD], "str"))
+    return table.astype(dict.fromkeys(_TEXTS + own_texts, "str"))
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:

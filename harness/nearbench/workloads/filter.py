@@ -63,6 +63,7 @@ class Filter(Workload):
     relation: str | None = None
     kind = "filter"
     columns = (SHARE_KEPT, SHARE_SHORT, FILTER_METHOD, FILTER_MS, N_FILTERS)
+    text_columns = (FILTER_METHOD,)
 
     def __post_init__(self) -> None:
         if self.where is not None:

@@ -45,6 +45,7 @@ class Workload(ABC):
 
     kind: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ()  # what it adds to results.csv
+    text_columns: ClassVar[tuple[str, ...]] = ()  # those of them that hold no numbers
 
     @property
     def tested_columns(self) -> tuple[str, ...]:
