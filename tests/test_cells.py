@@ -1,5 +1,7 @@
 import copy
 import pickle
+import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -185,3 +187,25 @@ def test_builds_that_overlap_leave_blas_as_it_was():
         assert 1 in limits()
         second.__exit__(None, None, None)
         assert limits() == before
+
+
+def test_other_threads_run_during_a_search():
+    vectors, queries = embeddings(40_000, 64, 100)
+    index = built(vectors, threads=1)
+    index.search(queries, 10, probes=EVERY_CELL)
+    is_over = threading.Event()
+    ticks = []
+
+    def tick():
+        while not is_over.wait(0.0001):
+            ticks.append(True)
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(100)  # the GIL now changes hands only when it is given up
+    with ThreadPoolExecutor() as pool:
+        pool.submit(tick)
+        for _ in range(20):
+            index.search(queries, 10, probes=EVERY_CELL)
+        is_over.set()
+    sys.setswitchinterval(usual)
+    assert len(ticks) > 40
