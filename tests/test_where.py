@@ -90,6 +90,28 @@ def test_long_whole_numbers_and_padded_codes_keep_their_identity():
         assert rows and {row % 2 for row in rows} == {query % 2}
 
 
+@pytest.mark.parametrize("written", ["caf\u00e9", "cafe\u0301"])
+def test_an_accent_matches_however_it_is_saved(written):
+    frame = pd.DataFrame({"place": ["caf\u00e9", "cafe\u0301", "cafe", None], "tags": [["cafe\u0301"], [], [], []]})
+    data = load_dataset(np.eye(4), attributes=frame, holdout=0)
+    assert nearbench.rows_where(data, f"place == '{written}'").tolist() == [0, 1]
+    assert nearbench.rows_where(data, f"'{written}' in tags").tolist() == [0]
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%d.%m.%y", "%Y/%m/%d", "%d %b %Y", "%d-%b-%y", "%B %d, %Y"])
+def test_dates_that_text_would_misorder_are_refused(form):
+    days = pd.date_range("2026-01-20", periods=30)
+    frame = pd.DataFrame({"day": days.strftime(form), "iso": days.strftime("%Y-%m-%d")})
+    data = load_dataset(np.eye(30), attributes=frame, holdout=0)
+    assert nearbench.rows_where(data, f"day == '{frame.day[3]}'").tolist() == [3]
+    assert nearbench.rows_where(data, "iso < '2026-01-22'").tolist() == [0, 1]
+    for where in ("day < '2026-02-03'", "day != '2026-02-03'", f"iso < '{frame.day[3]}'"):
+        with pytest.raises(ValueError, match="write dates as 2026-01-31"):
+            nearbench.rows_where(data, where)
+    with pytest.raises(ValueError, match="write dates as 2026-01-31"):
+        passing_by_query(data.vectors, "day < query.day", attributes=frame)
+
+
 def test_a_time_with_no_zone_is_in_the_columns():
     times = pd.date_range("2026-01-01", periods=4, freq="h", tz="Asia/Tokyo")
     data = load_dataset(np.eye(4), attributes=pd.DataFrame({"at": times}), holdout=0)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,11 @@ _LABEL = "label"
 _PRINTED_LIST = r"(?s)\[.*\]"
 _PRINTED_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|[^\s,\[\]]+""")
 
+_ISO_DATE = r"\d{4}-\d\d-\d\d"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# Such as 31/01/2026, 2026.1.31, 31 Jan 2026 and January 31, 2026.
+_ANY_DATE = rf"\d{{1,4}}[/.-]\d\d?[/.-]\d{{1,4}}\b|\d\d?[ -]{_MONTH},?[ -]\d\d|{_MONTH} \d\d?,? \d\d"
+
 
 @dataclass(frozen=True, eq=False)
 class Attribute:
@@ -39,9 +45,9 @@ class Attribute:
     @classmethod
     def of(cls, name: str, values: Any, mark: str | None, reading: str = "") -> "Attribute":
         if not is_list(values):
-            return cls(name, tidied(values), None, mark, reading)
+            return cls(name, _composed(tidied(values)), None, mark, reading)
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        return cls(name, tidied(pc.list_flatten(values)), lengths, mark, reading)
+        return cls(name, _composed(tidied(pc.list_flatten(values))), lengths, mark, reading)
 
     @property
     def key(self) -> str:
@@ -110,10 +116,22 @@ class Attribute:
             return [None if code is None else distinct[code] for code in self.column.cells()]
         return [codes and tuple(distinct[code] for code in codes) for codes in self.column.cells()]
 
+    def check_dates(self, operand: Any, is_ordering: bool) -> None:
+        """Dates in text compare rightly only as 2026-01-31, and 01/02/2026 could be either of two days."""
+        operands = [each for each in (operand if isinstance(operand, tuple) else [operand]) if isinstance(each, str)]
+        if self.kind != "text" or not (is_ordering or any(re.match(_ISO_DATE, each) for each in operands)):
+            return
+        for text in [*self.column.distinct.tolist(), *operands]:
+            if re.match(_ANY_DATE, text) and not re.match(_ISO_DATE, text):
+                raise InputError(
+                    f'the column "{self.name}" is compared as text, which gives wrong answers for {text!r}; '
+                    "write dates as 2026-01-31, in the file and in the filter"
+                )
+
     def comparable(self, value: Any) -> Any:
         """`value` in the type of the cells."""
         if isinstance(value, str):
-            value = value.strip()  # as the cells are
+            value = unicodedata.normalize("NFC", value.strip())  # as the cells are
             if pa.types.is_boolean(self.items.type) and value.lower() in ("true", "false"):
                 return value.lower() == "true"
             if self.kind == "times":
@@ -138,6 +156,15 @@ class Attribute:
         if time is pd.NaT:
             raise InputError(f"the column \"{self.name}\" holds times, and {text!r} is not one such as '2026-01-31'")
         return (time.tz_convert(None) if time.tz else time).to_pydatetime(warn=False)
+
+
+def _composed(items: Any) -> Any:
+    """An accented letter may be saved as one character or as two."""
+    if not is_text(items) or pc.all(pc.string_is_ascii(items)).as_py():
+        return items
+    texts = pc.unique(items).drop_null()
+    composed = pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()], items.type)
+    return pa.chunked_array([composed]).take(pc.index_in(items, texts))
 
 
 def _printed_items(text: str) -> list[str]:

@@ -65,6 +65,7 @@ class Selector:
             raise InputError(f"the column \"{attribute.name}\" holds lists; test it as in 'value' in {attribute.name}")
         if not isinstance(clause.operand, Name):
             attribute = _read_for(attribute, clause.operand)
+            attribute.check_dates(clause.operand, operator in _ORDERING)
             return [(self._resolved(attribute, operator, clause.operand),)] * queries
         own = Attributes(self._data, of_queries=True)[clause.operand.column]
         if clause.operator in (HOLDS, "in"):
@@ -74,6 +75,8 @@ class Selector:
         if "numbers" in (attribute.kind, own.kind) or operator in _ORDERING:
             attribute = attribute.as_numbers
             own = own.as_numbers
+        for side in (attribute, own):
+            side.check_dates(None, operator in _ORDERING)
         values = own.values()
         tests: dict[Any, Any] = {None: None}
         for value in set(values) - {None}:
