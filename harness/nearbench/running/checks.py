@@ -15,8 +15,8 @@ from nearbench.index.registry import anchored
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
 
-# Some libraries compile for minutes on first use.
-_CHECKING = Patience(300, "it took over 300 s")
+# Some libraries compile on first use, which can take 8 minutes on a slow machine.
+_CHECKING = Patience(900, "it took over 900 s")
 # If one of these is broken, the later checks could only fail for the same reason.
 _FOUNDATIONS = ("shape", "integer_ids")
 
