@@ -54,8 +54,9 @@ class Qdrant:
         rows, columns = vectors.shape
         if vectors.nbytes <= 1024 * LEAST_KB:
             raise Unsupported(f"Qdrant builds no index on {LEAST_KB} kB or less, and would only scan")
-        # Scanning the rows that pass a narrow filter is part of Qdrant's design.
-        scanned_kb = max(LEAST_KB, min(USUAL_SCANNED_KB, vectors.nbytes // 2048)) if self.columns.by_key else LEAST_KB
+        # Scanning the rows that pass a filter is part of Qdrant's design, but a search of all must use the graph.
+        most_rows_kb = vectors.nbytes // 1024 * 3 // 4
+        scanned_kb = max(LEAST_KB, min(USUAL_SCANNED_KB, most_rows_kb)) if self.columns.by_key else LEAST_KB
         config = edge.EdgeConfig(
             edge.EdgeVectorParams(columns, getattr(edge.Distance, METRICS[metric])),
             hnsw_config=edge.HnswIndexConfig(self.m, self.ef_construction, scanned_kb, max_indexing_threads=threads),
