@@ -246,13 +246,16 @@ def _no_forbidden_rows(subject: _Subject) -> None:
 
 
 def _full_answers(subject: _Subject) -> None:
-    """Under a narrow filter, an approximate index may come short. That is measured, and not forbidden."""
+    """An approximate index may come short under a narrow filter, and a graph's walk may meet a dead end under any."""
+    is_exact = subject.signature.traits.exact
     filters = subject.filters()
     index = subject.any_built()[1]
-    for where in filters if subject.signature.traits.exact else filters[:2]:
-        found = counted(_search_where(index, subject.queries, where)).sum(axis=1).min()
+    needed = len(subject.queries) if is_exact else len(subject.queries) * 4 // 5
+    for where in filters if is_exact else filters[:2]:
         wanted = min(_K, len(where.ids))
-        _expect(found >= wanted, f"{wanted} rows in each answer when {len(where.ids)} pass the filter", found)
+        full = int((counted(_search_where(index, subject.queries, where)).sum(axis=1) >= wanted).sum())
+        expected = f"{wanted} rows in {needed} of {len(subject.queries)} answers when {len(where.ids)} pass the filter"
+        _expect(full >= needed, expected, f"{full} such answers")
 
 
 def _filter_does_not_stick(subject: _Subject) -> None:
