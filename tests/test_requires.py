@@ -23,5 +23,6 @@ def test_an_environment_has_the_indexs_library_unless_the_user_names_another_ver
 
 
 def test_create_stays_in_this_process_where_its_packages_are_met():
-    index = nearbench.create("faiss", requires=[f"numpy=={np.__version__}"])
+    python = f"python=={sys.version_info.major}.{sys.version_info.minor}"
+    index = nearbench.create("faiss", requires=[f"numpy=={np.__version__}", python])
     assert type(index.adapter).__module__ in sys.modules

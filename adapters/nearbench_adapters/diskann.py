@@ -9,8 +9,8 @@ class Diskann:
     """Microsoft's DiskANN: its Vamana graph, in memory."""
 
     metrics = ("euclidean", "cosine")
-    # It needs NumPy 1.25, which nearbench cannot run on.
-    requires = ("diskannpy==0.7.0",)
+    # It needs NumPy 1.25, and has no wheel for a later Python.
+    requires = ("diskannpy==0.7.0", "python==3.11")
 
     def __init__(self, degree: Count = 64, build_complexity: Count = 100, alpha: float = 1.2) -> None:
         self.degree = degree

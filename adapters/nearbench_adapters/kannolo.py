@@ -1,5 +1,3 @@
-import kannolo
-
 from nearbench import (
     Count,
     Ids,
@@ -21,12 +19,16 @@ class Kannolo:
     """kANNolo's HNSW graph, on half-precision rows. The first build in a process fixes its number of threads."""
 
     metrics = tuple(METRICS)
+    # It has no wheel for a later Python, and its source needs a nightly Rust.
+    requires = ("kannolo==0.15.1", "python<3.14")
 
     def __init__(self, m: Count = 32, ef_construction: Count = 200) -> None:
         self.m = m
         self.ef_construction = ef_construction
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        import kannolo
+
         if len(vectors) < 2:
             raise Unsupported("kANNolo needs at least 2 rows")
         self.normalises = metric == "cosine"

@@ -1,7 +1,6 @@
 import math
 
 import numpy as np
-from scann import scann_ops_pybind
 
 from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probes_by_depth, unit_rows
 
@@ -13,6 +12,8 @@ class Scann:
     """ScaNN: a tree of leaves, 4-bit codes of `span` columns each, and exact re-ordering."""
 
     metrics = tuple(METRICS)
+    # It has no wheel for a later Python.
+    requires = ("scann==1.4.2", "python<3.14")
 
     def __init__(self, leaves: Count | None = None, span: Count = 2, anisotropy: float = 0.2) -> None:
         self.leaves = leaves
@@ -20,6 +21,8 @@ class Scann:
         self.anisotropy = anisotropy
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        from scann import scann_ops_pybind
+
         rows, columns = vectors.shape
         leaves = self.leaves or list_count(rows, 1)
         if rows < max(FEWEST_ROWS, leaves):

@@ -71,9 +71,20 @@ def test_a_list_of_lists_is_an_axis_and_replaces_what_the_adapter_declares(exper
     assert [versions.rpartition("toy ")[2].partition(";")[0] for versions in results.versions] == ["3", "5", "10"]
 
 
-def test_the_worker_runs_on_an_old_numpy_with_little_else(experiment):
-    row = nearbench.run(experiment(toy_index(requires=[toy(10), "numpy==1.26.4"], pca=4))).iloc[0]
-    assert row.recall == 1 and "numpy 1.26.4" in row.versions
+@pytest.mark.alone
+def test_the_worker_runs_on_an_old_python_and_numpy_with_little_else(experiment):
+    old = ["numpy==1.26.4", "python==3.11"]
+    matrix = experiment(toy_index(requires=[toy(10), *old], pca=4), {"name": "faiss", "requires": old, "rerank": 20})
+    results = nearbench.run(matrix)
+    assert results.recall.tolist() == [1, 1]
+    assert all("numpy 1.26.4" in versions and "python 3.11." in versions for versions in results.versions)
+    assert nearbench.run(matrix).qps.tolist() == results.qps.tolist()
+
+
+def test_a_python_that_a_worker_cannot_run_on_is_a_failed_row(experiment, monkeypatch):
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    (error,) = nearbench.run(experiment(toy_index(requires=[toy(10), "python==3.8"]))).error
+    assert error.startswith("could not install") and ">=3.11" in error
 
 
 def test_a_failed_install_is_a_row_with_its_cause(experiment):

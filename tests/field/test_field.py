@@ -1,4 +1,4 @@
-"""Every index of the extra `all`, and DiskANN. Each runs in real workers, since some libraries crash beside others."""
+"""Every index of the extra `all`, and those that install themselves. Each runs in real workers."""
 
 import os
 import signal
@@ -122,7 +122,7 @@ def test_no_library_gets_fewer_builds_than_ours(shape):
 def test_databases_and_downloads_wait_to_be_named():
     plan = make_plan(load_experiment("digits", Options(metric="cosine")))
     left_out = set(installed()) - {point.id.index for point in plan.points}
-    assert left_out == {*EMBEDDED, "redis", "pgvector", "diskann", "kdtree"}
+    assert left_out == {*EMBEDDED, "redis", "pgvector", "diskann", "scann", "kannolo", "kdtree"}
 
 
 @pytest.mark.parametrize("name", EMBEDDED)

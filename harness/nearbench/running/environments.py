@@ -2,13 +2,15 @@
 
 An environment holds what a worker imports, the index's library, and those packages. nearbench and the
 adapter are linked into it, so it always runs today's code and needs none of nearbench's other dependencies.
+A requirement named `python` chooses the interpreter, for a library that has no build for the caller's.
 """
 
 import importlib.util
+import platform
+import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib import metadata
@@ -16,6 +18,7 @@ from pathlib import Path
 
 from filelock import FileLock
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from nearbench.base.cache import cache_folder
@@ -29,6 +32,9 @@ from nearbench.worker.job import Environment
 # All that a worker imports. None of them limits NumPy's version.
 _WORKER_PACKAGES = ("numpy", "annotated-types", "lazy-loader", "platformdirs", "psutil", "pydantic>=2", "threadpoolctl")
 _KERNEL_PACKAGES = ("numba",)
+_PYTHON = "python"
+# pyproject.toml holds the code that a worker imports to the same version.
+_OLDEST_PYTHON = ">=3.11"
 _LINKED = "linked"
 _READY = "ready"
 _LONGEST_CAUSE = 700
@@ -48,10 +54,21 @@ def check_requirements(requirements: Iterable[str]) -> None:
         _parsed(requirement)
 
 
+def _pythons_for(requirement: str) -> SpecifierSet | None:
+    """The interpreters that it allows, or None if it names a package."""
+    wanted = _parsed(requirement)
+    if canonicalize_name(wanted.name) != _PYTHON:
+        return None
+    # People write ==3.12 for any 3.12, and not for 3.12.0 alone.
+    return SpecifierSet(re.sub(r"(==\d+\.\d+)(?![\d.])", r"\1.*", str(wanted.specifier)))
+
+
 def is_met_here(requirement: str) -> bool:
     wanted = _parsed(requirement)
     if wanted.marker and not wanted.marker.evaluate():
         return True
+    if (pythons := _pythons_for(requirement)) is not None:
+        return pythons.contains(platform.python_version(), prereleases=True)
     try:
         version = metadata.version(wanted.name)
     except metadata.PackageNotFoundError:
@@ -107,7 +124,22 @@ def _own_metadata(index: str) -> dict[str, str]:
 
 def package_folders(folder: str) -> list[str]:
     """Where the packages of the environment in `folder` lie."""
-    return [sysconfig.get_path("purelib", "venv", {"base": folder}), str(Path(folder) / _LINKED)]
+    return [*map(str, Path(folder).glob("lib/python*/site-packages")), str(Path(folder) / _LINKED)]
+
+
+def python_version_in(folder: str) -> str | None:
+    """None if the environment is gone."""
+    settings = Path(folder, "pyvenv.cfg")
+    if not settings.is_file():
+        return None
+    return settings.read_text(encoding="utf-8").partition("version_info = ")[2].partition("\n")[0]
+
+
+def _interpreter(requirements: list[str]) -> str:
+    """What to ask uv for: the caller's own if that will do, or else a range of versions."""
+    if all(map(is_met_here, requirements)):
+        return sys.executable
+    return ",".join([_OLDEST_PYTHON, *(str(_pythons_for(requirement)) for requirement in requirements)])
 
 
 def python_of(environment: Environment | None) -> str:
@@ -119,13 +151,16 @@ def python_of(environment: Environment | None) -> str:
     folder = cache_folder("environments") / digest(environment.packages, sys.base_prefix, sys.version, code, texts)
     python = folder / "bin" / "python"
     with FileLock(folder.with_suffix(".lock")):
-        if not (folder / _READY).exists():
+        # The interpreter is a link, and breaks when its Python is removed.
+        if not ((folder / _READY).exists() and python.exists()):
             shutil.rmtree(folder, ignore_errors=True)  # what a killed install left
             named = hide_text(" ".join(environment.named))
             progress.say(f"installing {named} in an environment of its own; this happens once")
+            packages = [package for package in environment.packages if _pythons_for(package) is None]
+            pythons = [package for package in environment.packages if package not in packages]
             try:
-                _uv("venv", "--python", sys.executable, str(folder))
-                _uv("pip", "install", "--python", str(python), "--", *environment.packages)
+                _uv("venv", "--no-project", "--python", _interpreter(pythons), str(folder))
+                _uv("pip", "install", "--python", str(python), "--", *packages)
             except Failure as cause:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise Failure(f"could not install {named}: {cause}") from None
@@ -137,7 +172,7 @@ def python_of(environment: Environment | None) -> str:
 def _uv(*arguments: str) -> None:
     from uv import find_uv_bin
 
-    command = [find_uv_bin(), "--quiet", "--color", "never", "--no-python-downloads", *arguments]
+    command = [find_uv_bin(), "--quiet", "--color", "never", *arguments]
     # Not in the current folder, where uv would follow the settings of the user's project.
     done = subprocess.run(
         command, cwd=cache_folder("environments"), stdin=subprocess.DEVNULL, capture_output=True, errors="replace"

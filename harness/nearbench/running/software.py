@@ -11,7 +11,7 @@ from pathlib import Path
 from nearbench.base.hashing import digest
 from nearbench.base.secrets import for_hashing
 from nearbench.results.outcome import Software
-from nearbench.running.environments import package_folders
+from nearbench.running.environments import package_folders, python_version_in
 from nearbench.worker.inventory import Inventory
 
 # Variables that change which code any index runs. An adapter names its own in `variables`.
@@ -28,7 +28,7 @@ def _distribution(name: str, environment: str) -> metadata.Distribution | None:
 
 def _version(name: str, environment: str) -> str | None:
     if name == "python":
-        return platform.python_version()
+        return python_version_in(environment) if environment else platform.python_version()
     distribution = _distribution(name, environment)
     return distribution.version if distribution else None
 
