@@ -29,7 +29,7 @@ PYTHON
 
 top=$PWD
 mkdir home work tmp
-python3 -m venv env
+python3.14 -m venv env
 wheel=$(echo dist/*.whl)
 env/bin/pip install -q -c lowest.txt "$wheel[hnswlib,usearch,pgvector,dask]"
 

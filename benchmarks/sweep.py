@@ -187,7 +187,7 @@ def scale():
                         parent.memory_info().rss,
                         sum(child.memory_info().rss for child in parent.children()),
                     )
-                    peaks = list(map(max, peaks, now))
+                    peaks = list(map(max, peaks, now, strict=True))
                 time.sleep(0.02)
             result = nearbench.load_results(folder / "out").iloc[0]
             sizes = (size / 1e6 for size in (*peaks, float(result.index_bytes)))

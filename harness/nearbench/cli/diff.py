@@ -50,7 +50,7 @@ def _share(floor: str) -> float:
     return number / 100 if is_percent else number
 
 
-def _show_point(point: "PointId", changes: list["Change"]) -> None:
+def _show_point(point: PointId, changes: list[Change]) -> None:
     details = [point.metric, f"scaling {point.scaling}", f"k = {point.k}", f"threads = {point.threads}"]
     if point.workload_name:
         details.append(point.workload_name)
@@ -68,7 +68,7 @@ def _show_point(point: "PointId", changes: list["Change"]) -> None:
         show(f"! {note}")
 
 
-def _figures(change: "Change") -> list[str]:
+def _figures(change: Change) -> list[str]:
     if change.measure == "recall":
         interval = f"{change.low:+.4f} to {change.high:+.4f}"
         return [share(change.old), share(change.new), f"{change.change:+.4f}", interval]

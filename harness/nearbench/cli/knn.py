@@ -41,7 +41,7 @@ def knn(
     show_written(finished.files)
 
 
-def _show_study(study: "Study") -> None:
+def _show_study(study: Study) -> None:
     from nearbench.report.study import CLASS_HEADER, class_scores, headline
 
     table = study.table.sort_values(["chosen", "cv_score"], ascending=False, kind="stable")

@@ -31,7 +31,7 @@ def list_everything() -> None:
     show_table(["name", "what it is and takes"], rows, text_columns=2)
 
 
-def _lines(description: "Description") -> list[str]:
+def _lines(description: Description) -> list[str]:
     if description.trouble:
         return [description.trouble.error]
     if description.mistake:

@@ -58,7 +58,7 @@ class Dataset:
         """How many columns of the vectors are numbers. They come before the categories."""
         return self.vectors.shape[1] - len(self.categories)
 
-    def take_queries(self, other: "Dataset") -> None:
+    def take_queries(self, other: Dataset) -> None:
         self.queries = other.vectors
         self.query_labels = other.labels
         self.query_attributes = other.attributes
@@ -97,7 +97,7 @@ class Request:
         """Whether an empty row among the others is data. Predictions must line up with their rows."""
         return self.for_study and self.base is not None
 
-    def for_queries_of(self, base: Dataset) -> "Request":
+    def for_queries_of(self, base: Dataset) -> Request:
         return Request(None, self.columns, base, self.for_study, self.tested)
 
 

@@ -76,7 +76,7 @@ class Problem:
     def queries(self) -> Array:
         return self._scaled[1]
 
-    def sample(self, rows: Array, queries: int) -> "Problem":
+    def sample(self, rows: Array, queries: int) -> Problem:
         """Of these rows and the first queries, with what filters may test."""
         data = self.source.data
         asked = self.source.order[:queries]

@@ -1,13 +1,13 @@
 """Per-column scaling, fitted on the base rows alone."""
 
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
 from nearbench.base.arrays import Array, row_blocks
 
-Scaling: TypeAlias = Literal["none", "minmax", "zscore"]
-SCALINGS: tuple[str, ...] = get_args(Scaling)
+type Scaling = Literal["none", "minmax", "zscore"]
+SCALINGS: tuple[str, ...] = get_args(Scaling.__value__)
 
 
 def scaled(vectors: Array, queries: Array, scaling: str) -> tuple[Array, Array]:

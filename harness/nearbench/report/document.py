@@ -6,7 +6,7 @@ import re
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import jinja2
@@ -38,7 +38,7 @@ class Number:
     value: float = 0
 
 
-Cell: TypeAlias = str | Number
+type Cell = str | Number
 NO_FIGURE = Number("–", math.nan)
 
 
@@ -92,7 +92,7 @@ class Download:
     content: str
 
 
-Block: TypeAlias = Heading | Text | Table | Code | Charts | Picture | Chooser | Download
+type Block = Heading | Text | Table | Code | Charts | Picture | Chooser | Download
 
 
 def _render(template: str, **context: Any) -> str:

@@ -68,7 +68,7 @@ class Group:
     def family(self, result: Result) -> str:
         return self.labels[result].family
 
-    def by_family(self) -> "Group":
+    def by_family(self) -> Group:
         """With one series for each family."""
         labels = {result: replace(label, series=label.family) for result, label in self.labels.items()}
         return replace(self, labels=labels)

@@ -1,8 +1,8 @@
 """What all charts share, as Vega-Lite. Users' text goes only in data and scale domains, never in expressions."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
-Spec: TypeAlias = dict[str, Any]
+type Spec = dict[str, Any]
 # From Okabe and Ito's and Paul Tol's schemes for colour-blind readers.
 PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#000000", "#882255", "#56B4E9", "#D55E00", "#999933", "#332288")
 

@@ -45,7 +45,7 @@ class PointId:
         return json.loads(self.workload_params)
 
     @property
-    def question(self) -> "PointId":
+    def question(self) -> PointId:
         """All but the index: points compete only where this is the same."""
         return replace(self, index="", params="")
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from nearbench.base.intervals import Estimate
 from nearbench.results.goal import SPEEDS, Goal
@@ -16,7 +15,6 @@ REPORT_GOALS = [Goal(objective, level) for objective in SPEEDS for level in LEVE
 # No one would choose an index for less than this share, however sure it is.
 _LEAST_DIFFERENCE = 0.05
 _TINY = 1e-12
-_Result = TypeVar("_Result", bound=Result)
 
 
 def ratio(one: Estimate, other: Estimate) -> Estimate:
@@ -40,9 +38,9 @@ def different(one: Estimate, other: Estimate, floor: float = _LEAST_DIFFERENCE) 
     return (found.low > 1 and found.value > 1 + floor) or (found.high < 1 and found.value < 1 / (1 + floor))
 
 
-def comparable(results: Iterable[_Result]) -> list[list[_Result]]:
+def comparable[Kind: Result](results: Iterable[Kind]) -> list[list[Kind]]:
     """Points compete only on the same question, the same data and the same machine."""
-    groups: dict[tuple[PointId, str, str, str], list[_Result]] = {}
+    groups: dict[tuple[PointId, str, str, str], list[Kind]] = {}
     for result in results:
         key = result.point.question, result.data, result.workload_data, result.machine.id
         groups.setdefault(key, []).append(result)

@@ -50,7 +50,7 @@ class BuildCosts:
     peak_bytes: Estimate
 
     @classmethod
-    def of(cls, build: Build) -> "BuildCosts":
+    def of(cls, build: Build) -> BuildCosts:
         return cls(*map(Estimate.certain, (build.build_s, build.index_bytes, build.peak_bytes)))
 
 

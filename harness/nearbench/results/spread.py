@@ -9,7 +9,7 @@ level, its round's drift, and its own noise.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from nearbench.results.ranking import comparable
 from nearbench.results.result import BuildCosts, Measured, Result, Timing
 from nearbench.worker.job import MEMORY_RESOLUTION, Build
 
-_Result = TypeVar("_Result", bound=Result)
 # A run cannot see drift that is slower than itself, so this standard deviation is always allowed for.
 # benchmarks/intervals.py checks it.
 _LEAST_DRIFT = 0.07
@@ -140,7 +139,7 @@ def _with_group_spread(group: Sequence[Measured]) -> list[Measured]:
     return spread
 
 
-def with_spread(results: Sequence[_Result]) -> list[_Result]:
+def with_spread[Kind: Result](results: Sequence[Kind]) -> list[Kind]:
     """The same results in the same order, with intervals for a rerun. Give it results as `score` makes them."""
     spread: dict[Result, Any] = {}
     measured: list[Measured] = [result for result in results if isinstance(result, Measured)]

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -36,7 +36,6 @@ from nearbench.workloads.truth import Truth
 FORMAT_VERSION = 2
 STORE = "nearbench-store"
 EARLIER = "earlier"
-_Record = TypeVar("_Record", Outcome, Truth, Study)
 _FOLDERS = {Outcome: "points", Truth: "truth", Study: "study"}
 
 
@@ -77,7 +76,7 @@ class Store:
         try:
             document = json.loads(path.read_bytes())
             is_newer = document["format_version"] > FORMAT_VERSION
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
             return {}
         if is_newer:
             raise InputError(
@@ -130,15 +129,15 @@ class Store:
     def _path(self, kind: type, name: str) -> Path:
         return self.root / _FOLDERS[kind] / f"{name}.npz"
 
-    def load(self, kind: type[_Record], name: str) -> _Record | None:
+    def load[Record](self, kind: type[Record], name: str) -> Record | None:
         """None if it is missing or damaged, so that it is made again."""
         try:
             content = self._path(kind, name).read_bytes()
             return format1.read(kind, content) if format1.is_format1(content) else decode(kind, content)
-        except (FileNotFoundError, Damaged):
+        except FileNotFoundError, Damaged:
             return None
 
-    def require(self, kind: type[_Record], name: str) -> _Record:
+    def require[Record](self, kind: type[Record], name: str) -> Record:
         record = self.load(kind, name)
         if record is None:
             raise InputError(f"{self._path(kind, name)} is missing or damaged; run the experiment again")

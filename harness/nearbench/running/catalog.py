@@ -36,7 +36,7 @@ class Edition:
     requires: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, name: str, params: Settings) -> "Edition":
+    def of(cls, name: str, params: Settings) -> Edition:
         requires = requirements_in(params)
         check_requirements(requires)
         return cls(name, requires)

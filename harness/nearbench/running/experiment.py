@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -27,12 +27,11 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-_Item = TypeVar("_Item")
-Axis: TypeAlias = Annotated[list[_Item], Field(min_length=1), BeforeValidator(as_list)]
-Seconds: TypeAlias = Annotated[float, BeforeValidator(parse_seconds)]
-Bytes: TypeAlias = Annotated[int, BeforeValidator(parse_bytes)]
+type Axis[Item] = Annotated[list[Item], Field(min_length=1), BeforeValidator(as_list)]
+type Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+type Bytes = Annotated[int, BeforeValidator(parse_bytes)]
 if TYPE_CHECKING:
-    MetricName: TypeAlias = str
+    type MetricName = str
 else:
     MetricName = Literal[tuple(METRICS)]
 

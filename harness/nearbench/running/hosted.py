@@ -3,7 +3,7 @@
 import math
 import weakref
 from types import NoneType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from nearbench.base.arrays import Array, as_matrix
 from nearbench.base.errors import Failure, InputError, Unsupported
@@ -16,7 +16,6 @@ from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.worker.job import PASSING, QUERIES, VECTORS, Trouble
 
-_Reply = TypeVar("_Reply")
 _ENDLESS = Patience(math.inf, "")
 _MISTAKE = f"{InputError.__name__}: "
 
@@ -78,7 +77,7 @@ class HostedIndex:
         packed = pack_arrays(arrays)
         return self._call("search_hosted", (packed, k, params), Any)  # type: ignore[arg-type]
 
-    def _call(self, request: str, arguments: tuple[Any, ...], reply: type[_Reply]) -> _Reply:
+    def _call[Reply](self, request: str, arguments: tuple[Any, ...], reply: type[Reply]) -> Reply:
         assert self._worker
         try:
             return self._worker.call(request, arguments, reply, _ENDLESS)

@@ -3,7 +3,7 @@
 import json
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -71,7 +71,7 @@ def _read_file(path: Path) -> Settings:
         json.dumps(document, allow_nan=False)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{path}: values must be finite numbers, text or booleans; put quotes around a date") from None
     return document
 
@@ -87,10 +87,7 @@ def _anchor_paths(spec: DatasetSpec, origin: Path, number: int) -> None:
         setattr(spec, key, origin.parent / Path(getattr(spec, key)).expanduser())
 
 
-_Model = TypeVar("_Model", bound=Strict)
-
-
-def _validated(model: type[_Model], values: Settings, where: str) -> _Model:
+def _validated[Model: Strict](model: type[Model], values: Settings, where: str) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:

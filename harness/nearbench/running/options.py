@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
-_Item = TypeVar("_Item")
-OneOrMany: TypeAlias = _Item | Sequence[_Item]
+type OneOrMany[Item] = Item | Sequence[Item]
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Options:
     index: Any = None
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+    def among(cls, arguments: Mapping[str, Any]) -> Options:
         """Those of a function's arguments that are options, so that it need not list them a second time."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 

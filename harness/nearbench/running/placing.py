@@ -34,7 +34,8 @@ def _name_elsewhere(index: str | type, params: Settings) -> str | None:
     return anchored(index, Path())
 
 
-def create(index: str | type, /, **params: Any) -> "facade.CheckedIndex | HostedIndex":
+# Quoted, so that `inspect.signature` works without the slow import.
+def create(index: str | type, /, **params: Any) -> "facade.CheckedIndex | HostedIndex":  # noqa: UP037
     """An unbuilt index, by name, `file.py:Class`, `package.module:Class` or class.
 
     `params` are its build parameters, defaults for its search parameters, `pca` (dimensions to keep),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import psutil
 
@@ -25,7 +25,6 @@ from nearbench.running.environments import python_of
 from nearbench.worker.inventory import OWN_ENVIRONMENT
 from nearbench.worker.job import Environment, Status, Trouble
 
-_Reply = TypeVar("_Reply")
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -59,7 +58,7 @@ class Patience:
     complaint: str  # the error, once they have passed
 
 
-def read_reply(kind: type[_Reply], content: bytes, secrets: Iterable[str]) -> _Reply:
+def read_reply[Reply](kind: type[Reply], content: bytes, secrets: Iterable[str]) -> Reply:
     trouble, result = decode(tuple[Trouble | None, kind | None], content)  # type: ignore[valid-type]
     if trouble:
         raise WorkerError(trouble.status, hide_text(trouble.error, secrets)[:_LONGEST_ERROR])
@@ -148,14 +147,14 @@ class Worker:
     def log(self) -> str:
         return hide_text(self._log.text(), self.secrets)
 
-    def call(self, request: str, arguments: tuple[Any, ...], reply: type[_Reply], patience: Patience) -> _Reply:
+    def call[Reply](self, request: str, arguments: tuple[Any, ...], reply: type[Reply], patience: Patience) -> Reply:
         """The result of the method of `Bench` named `request`, or a WorkerError."""
         self._is_working = True
         try:
             self._channel.send((request, arguments))
             self._await_reply(patience)
             content = self._channel.recv_bytes()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise self._death() from None
         self._is_working = False
         self._read_output()

@@ -78,12 +78,12 @@ class Candidate:
             return min(bisect_left(ladder, value), len(ladder) - 1)
         return len(ladder) // 3
 
-    def without_rerank(self) -> "Candidate":
+    def without_rerank(self) -> Candidate:
         if self.knob == RERANK:
             return replace(self, knob=None, values=())
         return replace(self, searched={name: value for name, value in self.searched.items() if name != RERANK})
 
-    def joined(self, other: "Candidate") -> "Candidate":
+    def joined(self, other: Candidate) -> Candidate:
         """The same build, with the knob's values of both."""
         values = tuple(dict.fromkeys(self.values + other.values))
         return replace(self, values=tuple(sorted(values)) if self.filled and other.filled else values)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -34,7 +34,6 @@ from nearbench.tuning.snippet import winner_code
 from nearbench.tuning.tuner import Tuner, outline
 
 _BEST = "best.toml"
-_Value = TypeVar("_Value")
 
 
 @dataclass
@@ -50,7 +49,7 @@ class Tuned:
     files: list[Path]
 
 
-def _parsed(name: str, parse: Callable[[Any], _Value], value: Any) -> _Value:
+def _parsed[Value](name: str, parse: Callable[[Any], Value], value: Any) -> Value:
     try:
         return parse(value)
     except InputError as error:

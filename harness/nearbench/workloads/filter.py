@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -34,11 +34,10 @@ SHARE_SHORT = "share_short"
 FILTER_METHOD = "filter_method"
 FILTER_MS = "filter_ms"
 N_FILTERS = "n_filters"
-_Value = TypeVar("_Value")
 _known: WeakKeyDictionary[Problem, dict[Any, Any]] = WeakKeyDictionary()
 
 
-def _once(problem: Problem, key: Any, work: Callable[[Problem], _Value]) -> _Value:
+def _once[Value](problem: Problem, key: Any, work: Callable[[Problem], Value]) -> Value:
     known = _known.setdefault(problem, {})
     if key not in known:
         known[key] = work(problem)
@@ -96,10 +95,10 @@ class Filter(Workload):
         texts = [] if self.params else [where for data in datasets for where in data.filters]
         return [Filter(where) for where in texts] or [self]
 
-    def _chosen(self, problem: Problem) -> "Chosen":
+    def _chosen(self, problem: Problem) -> Chosen:
         return _once(problem, self, self._choose)
 
-    def _choose(self, problem: Problem) -> "Chosen":
+    def _choose(self, problem: Problem) -> Chosen:
         from nearbench.workloads.filters import choosing, shares
 
         if self.where:

@@ -52,7 +52,7 @@ class Workload(ABC):
         """The columns of a source that it reads, and that are therefore no coordinates."""
         return ()
 
-    def on(self, datasets: list[Dataset]) -> list["Workload"]:
+    def on(self, datasets: list[Dataset]) -> list[Workload]:
         """The workloads that it stands for, once the data is known."""
         return [self]
 

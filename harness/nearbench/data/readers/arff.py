@@ -17,7 +17,7 @@ def read_arff(path: Path, request: Request) -> Table:
     try:
         with open_text(path) as file:
             records, header = loadarff(file)
-    except (StopIteration, IndexError):
+    except StopIteration, IndexError:
         raise InputError(f"{path} has no @data line, or a row with fewer values than it has attributes") from None
     columns = []
     for name in header.names():

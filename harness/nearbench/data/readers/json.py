@@ -26,7 +26,7 @@ def _packed(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], float):
         try:
             return np.frombuffer(array("d", value))
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             return value
     return value
 

@@ -72,7 +72,7 @@ def _classes(texts: Any) -> Array:
     counts = np.bincount(codes[codes >= 0], minlength=len(classes))
     # A rare twin of a class is a slip. Twins of like size, as with the letters a and A, are meant.
     commonest: dict[str, int] = {}
-    for code in np.argsort(-counts, kind="stable"):
+    for code in np.argsort(-counts, kind="stable").tolist():
         twin = commonest.setdefault(name_key(classes[code]).rstrip("."), code)
         if 5 * counts[code] <= counts[twin] and len(classes[code]) > 2:
             problem = f'the label "{classes[code]}" looks like "{classes[twin]}"; spell them alike, or clearly apart'

@@ -54,7 +54,7 @@ class Table:
     def rows(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
-    def without_empty_rows(self, only_last: bool = False) -> "Table":
+    def without_empty_rows(self, only_last: bool = False) -> Table:
         """For sheets, where an empty row is layout. Anywhere else it is missing data."""
         if not self.columns or not all(column.null_count for column in self.columns):
             return self
@@ -64,7 +64,7 @@ class Table:
         columns = [column.take(kept) for column in self.columns]
         return replace(self, columns=columns, locate=lambda row: self.locate(int(kept[row])))
 
-    def without_totals(self) -> "Table":
+    def without_totals(self) -> Table:
         """For sheets, whose last row may add up the others."""
         for column in self.columns:
             ends_in_total = is_text(column) and cells.count(cells.matches(column[-1:], _TOTAL))

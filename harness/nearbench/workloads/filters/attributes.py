@@ -43,7 +43,7 @@ class Attribute:
     reading: str = ""  # how it was converted from text, if it was
 
     @classmethod
-    def of(cls, name: str, values: Any, mark: str | None, reading: str = "") -> "Attribute":
+    def of(cls, name: str, values: Any, mark: str | None, reading: str = "") -> Attribute:
         if not is_list(values):
             return cls(name, _composed(tidied(values)), None, mark, reading)
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
@@ -70,7 +70,7 @@ class Attribute:
         )
 
     @cached_property
-    def as_numbers(self) -> "Attribute":
+    def as_numbers(self) -> Attribute:
         """Text that is mostly numbers, as where a file marks its gaps with NA. Any other column stays as it is."""
         if self.kind != "text" or kind_of(self.items) != Kind.NUMBER:
             return self
@@ -83,7 +83,7 @@ class Attribute:
             raise InputError(f'in the column "{self.name}", {bad.problem}') from None
 
     @cached_property
-    def as_lists(self) -> "Attribute":
+    def as_lists(self) -> Attribute:
         """Text such as `['a', 'b']`, which is how a CSV file holds lists. Any other column stays as it is."""
         if self.lengths is not None or self.kind != "text" or not cells.count(cells.matches(self.items, _PRINTED_LIST)):
             return self
@@ -172,7 +172,7 @@ def _printed_items(text: str) -> list[str]:
         return [text]
     try:
         return [unquoted(item) if item[0] in "'\"" else item for item in _PRINTED_ITEM.findall(text)]
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         raise InputError(f"the cell {text[:60]} is not a list such as ['a', 'b']") from None
 
 

@@ -141,7 +141,7 @@ class _Parser:
                 return unquoted(word)
             if kind == "number":
                 return float(word) if re.search("[.eE]", word) else int(word)
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             raise self._error(f"has {word[:30]}, which is no valid {kind}") from None
         if word.lower() in _TRUTHS:
             return _TRUTHS[word.lower()]
