@@ -1,5 +1,6 @@
 """The chores that adapters share."""
 
+import inspect
 import os
 import signal
 import subprocess
@@ -59,3 +60,25 @@ def test_a_scratch_folder_goes_when_the_whole_process_tree_is_killed():
             child.kill()
         os.killpg(owner.pid, signal.SIGKILL)
     wait_until(lambda: not folder.exists())
+
+
+def test_an_adapter_may_be_annotated_with_names_that_only_a_type_checker_imports():
+    class Annotated:
+        def __init__(self, graph: Unimported = None, degree=4):  # noqa: F821
+            self.degree = degree
+
+        def build(self, vectors, metric, threads):
+            pass
+
+        def search(self, queries: Unimported, k):  # noqa: F821
+            return np.zeros((len(queries), k), int)
+
+        def search_where(self, queries, k, where: Unimported):  # noqa: F821
+            return self.search(queries, k)
+
+    assert nearbench.create(Annotated, degree=8).adapter.degree == 8
+
+
+def test_every_public_function_has_a_signature_that_an_editor_can_read():
+    functions = [getattr(nearbench, name) for name in nearbench.__all__]
+    assert all(inspect.signature(function) is not None for function in filter(inspect.isfunction, functions))

@@ -1,6 +1,7 @@
 """What an adapter takes and offers, read once from its class."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -94,7 +95,7 @@ def signature_of(adapter: type, name: str) -> Signature:
     )
     if issubclass(adapter, Filtering):
         try:
-            inspect.signature(adapter.search_where).bind("self", "queries", "k", "where", **search)
+            _signature(adapter.search_where).bind("self", "queries", "k", "where", **search)
         except TypeError as error:
             raise TypeError(
                 f"{name}: search_where must take queries, k, where and search's parameters: {error}"
@@ -102,12 +103,19 @@ def signature_of(adapter: type, name: str) -> Signature:
     return Signature(name, adapter, build, search, traits)
 
 
-def _parameters(function: Callable[..., Any], *kinds: Any) -> dict[str, inspect.Parameter]:
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
-        signature = inspect.signature(function, eval_str=True)
+        return inspect.signature(function, eval_str=True)
     except NameError:  # annotations that name something imported only for type checkers
-        signature = inspect.signature(function)
-    return {name: parameter for name, parameter in signature.parameters.items() if parameter.kind in kinds}
+        if sys.version_info < (3, 14):
+            return inspect.signature(function)
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+
+
+def _parameters(function: Callable[..., Any], *kinds: Any) -> dict[str, inspect.Parameter]:
+    return {name: parameter for name, parameter in _signature(function).parameters.items() if parameter.kind in kinds}
 
 
 def _kind(parameter: inspect.Parameter) -> Any:
