@@ -1,6 +1,7 @@
 """`cells` beside the fastest of five libraries. Sections: mnist, sentences, million, wide.
 
 Ours is called through `nearbench.create`, with its checks. The peers' adapters are called directly, without them.
+ScaNN lives in a worker, with the checks, and is timed there.
 `cells.py avx2 mnist sentences` holds ours, FAISS and OpenBLAS to AVX2. The other peers choose their own code.
 """
 
@@ -19,7 +20,7 @@ from PIL import Image
 
 import nearbench
 from common import THREADS, chosen, header, mnist, row, sentences, wide_sentences
-from curves import Judge, Point, by_build, cost_at, curves_of, is_near_the_front, is_past
+from curves import Judge, Point, by_build, cost_at, curves_of, is_near_the_front, is_past, on_the_clock
 from field_grids import CANDIDATES, EFFORTS, PROBES
 from nearbench.index.registry import find_signature
 
@@ -78,7 +79,10 @@ class Entrant:
     build_s: float
 
     def searcher(self, settings):
-        return partial(self.index.search, **settings) if self.name == "cells" else self.index.searcher(settings)
+        """A function of the queries and k, which gives the seconds and the ids."""
+        is_checked = self.name in ("cells", "scann")
+        search = partial(self.index.search, **settings) if is_checked else self.index.searcher(settings)
+        return partial(on_the_clock, self.index, search)
 
 
 def entrants_of(name, tables, vectors, metric):
@@ -90,19 +94,13 @@ def entrants_of(name, tables, vectors, metric):
 
 
 def in_one_batch(search, queries, k):
-    began = time.perf_counter()
-    ids = search(queries, k)
-    return (time.perf_counter() - began) / len(queries), ids
+    seconds, ids = search(queries, k)
+    return seconds / len(queries), ids
 
 
 def one_at_a_time(search, queries, k):
     """The median."""
-    seconds = []
-    answers = []
-    for query in queries[:SWEPT_QUERIES, None]:
-        began = time.perf_counter()
-        answers.append(search(query, k))
-        seconds.append(time.perf_counter() - began)
+    seconds, answers = zip(*(search(query, k) for query in queries[:SWEPT_QUERIES, None]), strict=True)
     return float(np.median(seconds)), np.concatenate(answers)
 
 

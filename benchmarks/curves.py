@@ -1,6 +1,7 @@
 """Curves of cost against recall, for the benchmarks that sweep an index's settings."""
 
 import math
+import time
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -39,6 +40,14 @@ class Judge:
         distances = self.rescorer.distances(self.queries[: len(ids)], ids)
         is_near = distances <= self.farthest[: len(ids)] * (1 + 1e-5) + 1e-12
         return float((is_near & nearbench.counted(ids)).mean())
+
+
+def on_the_clock(index, search, queries, k):
+    """Seconds and ids. An index that lives in a worker is not charged for the trip there."""
+    began = time.perf_counter()
+    ids = search(queries, k)
+    seconds = time.perf_counter() - began
+    return getattr(index, "search_s", seconds), ids
 
 
 def by_build(name, tables, search_names):

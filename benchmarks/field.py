@@ -7,13 +7,13 @@ Each section takes over half an hour, most of it in builds.
 import math
 import multiprocessing
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import nearbench
 from common import THREADS, header, mnist, row, sentences, start
-from curves import Judge, Point, by_build, cost_at, curves_of, is_near_the_front, is_past
+from curves import Judge, Point, by_build, cost_at, curves_of, is_near_the_front, is_past, on_the_clock
 from field_grids import grids
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.worker.describe import Shape
@@ -36,9 +36,8 @@ DATA = {"mnist": (mnist, "euclidean"), "sentences": (sentences, "cosine"), "clus
 
 def timed_search(index, queries, settings):
     index.search(queries[:1], K, **settings)  # a change of settings may prepare something
-    began = time.perf_counter()
-    ids = index.search(queries, K, **settings)
-    return (time.perf_counter() - began) / len(queries), ids
+    seconds, ids = on_the_clock(index, partial(index.search, **settings), queries, K)
+    return seconds / len(queries), ids
 
 
 def measure(name, dataset):

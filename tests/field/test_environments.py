@@ -123,7 +123,7 @@ def test_create_and_check_work_where_this_python_lacks_the_packages():
         with pytest.raises(nearbench.InputError, match="k = 101"):
             index.search(queries, 101)
         ids = index.search(queries, 5)
-    assert ids.dtype == np.int64
+    assert ids.dtype == np.int64 and np.isfinite(index.search_s)
     assert_nearest(vectors, queries, "euclidean", ids)
 
 

@@ -14,7 +14,7 @@ from nearbench.index.protocol import Settings
 from nearbench.index.where import as_where
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
-from nearbench.worker.job import PASSING, QUERIES, VECTORS, Trouble
+from nearbench.worker.job import PASSING, QUERIES, VECTORS, Searched, Trouble
 
 _ENDLESS = Patience(math.inf, "")
 _MISTAKE = f"{InputError.__name__}: "
@@ -41,6 +41,7 @@ class HostedIndex:
         self._params = params
         self._environment = edition.environment(description, params)
         self._worker: Worker | None = None
+        self.search_s = math.nan  # the latest search, without the trip
 
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         threads = thread_count(threads)
@@ -74,8 +75,9 @@ class HostedIndex:
         arrays = {QUERIES: as_matrix(queries, "queries", self._columns)}
         if where is not None:
             arrays[PASSING] = as_where(where, self._rows).ids
-        packed = pack_arrays(arrays)
-        return self._call("search_hosted", (packed, k, params), Any)  # type: ignore[arg-type]
+        searched = self._call("search_hosted", (pack_arrays(arrays), k, params), Searched)
+        self.search_s = searched.seconds
+        return searched.ids
 
     def _call[Reply](self, request: str, arguments: tuple[Any, ...], reply: type[Reply]) -> Reply:
         assert self._worker

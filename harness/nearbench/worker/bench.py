@@ -19,7 +19,7 @@ from nearbench.index.registry import find_signature
 from nearbench.index.signature import Traits
 from nearbench.worker.describe import Description, Shape, describe_adapter
 from nearbench.worker.inventory import Inventory, take_inventory
-from nearbench.worker.job import PASSING, QUERIES, VECTORS, Build, Job, Phase, Rig, Step, Trouble
+from nearbench.worker.job import PASSING, QUERIES, VECTORS, Build, Job, Phase, Rig, Searched, Step, Trouble
 from nearbench.worker.memory import start_meter
 
 _WARM_UP_ROWS = 300
@@ -55,11 +55,14 @@ class Bench:
         self._hosted = self._open.enter_context(create(name, **params))
         self._hosted.build(unpack_arrays(packed)[VECTORS], metric, threads)
 
-    def search_hosted(self, packed: bytes, k: int, params: Settings) -> Array:
+    def search_hosted(self, packed: bytes, k: int, params: Settings) -> Searched:
         arrays = unpack_arrays(packed)
+        began = perf_counter()
         if PASSING in arrays:
-            return self._hosted.search_where(arrays[QUERIES], k, arrays[PASSING], **params)
-        return self._hosted.search(arrays[QUERIES], k, **params)
+            ids = self._hosted.search_where(arrays[QUERIES], k, arrays[PASSING], **params)
+        else:
+            ids = self._hosted.search(arrays[QUERIES], k, **params)
+        return Searched(ids, perf_counter() - began)
 
     def load(self, job: Job, descriptor: int) -> Traits:
         self._job = job

@@ -114,6 +114,14 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class Searched:
+    """A hosted index's answer to one call."""
+
+    ids: Array
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Rig:
     """What a step has to work with."""
 
