@@ -81,8 +81,7 @@ def test_the_worker_runs_on_an_old_python_and_numpy_with_little_else(experiment)
     assert nearbench.run(matrix).qps.tolist() == results.qps.tolist()
 
 
-def test_a_python_that_a_worker_cannot_run_on_is_a_failed_row(experiment, monkeypatch):
-    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+def test_a_python_that_a_worker_cannot_run_on_is_a_failed_row(experiment):
     (error,) = nearbench.run(experiment(toy_index(requires=[toy(10), "python==3.8"]))).error
     assert error.startswith("could not install") and ">=3.11" in error
 

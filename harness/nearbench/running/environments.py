@@ -139,7 +139,10 @@ def _interpreter(requirements: list[str]) -> str:
     """What to ask uv for: the caller's own if that will do, or else a range of versions."""
     if all(map(is_met_here, requirements)):
         return sys.executable
-    return ",".join([_OLDEST_PYTHON, *(str(_pythons_for(requirement)) for requirement in requirements)])
+    allowed = ",".join([_OLDEST_PYTHON, *(str(_pythons_for(requirement)) for requirement in requirements)])
+    if SpecifierSet(allowed).is_unsatisfiable():
+        raise Failure(f"no Python meets that, for a worker needs python{_OLDEST_PYTHON}")
+    return allowed
 
 
 def python_of(environment: Environment | None) -> str:
