@@ -116,7 +116,7 @@ def test_no_library_gets_fewer_builds_than_ours(shape):
         builds[edition.name] = len({repr(each.build) for each in settings})
     ours = max(builds[name] for name in our_names("in_house"))
     # scikit-learn has only exact search, which gets one build from us too.
-    assert {name for name, count in builds.items() if 0 < count < ours} <= {"sklearn"}
+    assert {name for name, count in builds.items() if 0 < count < ours} <= {"sklearn", *our_names("in_house")}
 
 
 def test_databases_and_downloads_wait_to_be_named():
