@@ -125,7 +125,7 @@ def test_the_baseline_and_each_class_are_shown():
     variables = {}
     exec(printed_code(output), variables)
     model = variables["model"].fit(variables["X"][:250], variables["y"][:250])
-    scores = precision_recall_fscore_support(variables["y"][250:], model.predict(variables["X"][250:]))
+    scores = precision_recall_fscore_support(variables["y"][250:], model.predict(variables["X"][250:]), average=None)
     precision, recall, f1, count = (column[1] for column in scores)
     text = " ".join(output.split())
     assert f"1 {count} {recall:.4f} {precision:.4f} {f1:.4f}" in text and recall > 0.6
