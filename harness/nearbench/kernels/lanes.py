@@ -12,7 +12,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from nearbench.kernels.compile import call, splat, vector_name
-from nearbench.kernels.tile import I8, I64, LANES
+from nearbench.kernels.tile import I8, I64, LANES, emit_packing
 
 _FREELY = ("contract", "reassoc", "nsz", "nnan")
 
@@ -179,9 +179,6 @@ def packed(_: Any, lanes: Any, mask: Any) -> Any:
     """The lanes whose bit is set, moved to the front. The others hold anything."""
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        vector = values[0]
-        chosen = builder.bitcast(builder.trunc(values[1], ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
-        name = f"llvm.experimental.vector.compress.{vector_name(vector)}"
-        return call(builder, name, vector.type, vector, chosen, ir.Constant(vector.type, ir.Undefined))
+        return emit_packing(builder, *values)
 
     return lanes(lanes, types.int64), emit

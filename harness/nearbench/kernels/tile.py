@@ -7,7 +7,7 @@ lane holds, such as four 8-bit codes or one float64, so a lane belongs to one ro
 too, and the caller gets a bit mask of the rows worth a closer look. The narrow tiles at the end of the file
 run the same loop for the clustered scan, on panels of half the rows and for any number of queries.
 
-This is the only file that knows the CPU, and its only CPU-specific instructions are multiply-adds.
+This is the only file that knows the CPU, and its only CPU-specific instructions are multiply-adds and a shuffle.
 """
 
 from collections.abc import Callable
@@ -26,8 +26,8 @@ _configured = numba.config.CPU_FEATURES
 _FEATURES = (codegen.get_host_cpu_features() if _configured is None else _configured).split(",")
 _AVX2 = "+avx2" in _FEATURES
 _WIDE = "+avx512bw" in _FEATURES
-# Whether one instruction moves a register's chosen lanes to its front.
-PACKS_LANES = _WIDE
+# Whether a register's chosen lanes move to its front more quickly than a branch is mispredicted.
+PACKS_LANES = _AVX2
 _VNNI = ("+avx512vnni" if _WIDE else "+avxvnni") in _FEATURES
 
 # As many sums as leave registers for the operands: 24 of 32, or 8 of 16.
@@ -138,6 +138,26 @@ def _address(builder: Any, start: Any, kind: Any, *offsets: Any) -> Any:
 
 def _load(builder: Any, start: Any, kind: Any, *offsets: Any) -> Any:
     return builder.load(_address(builder, start, kind, *offsets), align=4)
+
+
+def emit_packing(builder: Any, vector: Any, mask: Any) -> Any:
+    """The lanes whose bit is set, moved to the front."""
+    if _WIDE or not _AVX2:
+        chosen = builder.bitcast(builder.trunc(mask, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
+        name = f"llvm.experimental.vector.compress.{vector_name(vector)}"
+        return call(builder, name, vector.type, vector, chosen, ir.Constant(vector.type, ir.Undefined))
+    # Without AVX-512, LLVM would move each lane through memory. A table has the shuffle for every mask.
+    orders = bytearray()
+    for bits in range(1 << LANES):
+        orders += bytes(lane for lane in range(LANES) if bits >> lane & 1).ljust(LANES, b"\0")
+    table = cgutils.add_global_variable(builder.module, ir.ArrayType(I8, len(orders)), "lane_orders")
+    table.initializer = cgutils.make_bytearray(orders)
+    table.linkage = "internal"
+    table.global_constant = True
+    table.align = LANES
+    order = builder.zext(_load(builder, table, ir.VectorType(I8, LANES), mask), _WORDS)
+    shuffled = call(builder, "llvm.x86.avx2.permd", _WORDS, builder.bitcast(vector, _WORDS), order)
+    return builder.bitcast(shuffled, vector.type)
 
 
 def _forbid_unrolling(module: Any, back_edge: Any) -> None:
