@@ -45,9 +45,10 @@ PHOTOGRAPHS = (
 
 def patches():
     """1,000,000 grey patches of 12 x 12 pixels from scikit-image's photographs, and 1,000 more as queries."""
-    import skimage
+    import skimage.data
 
-    images = [Image.open(Path(skimage.data_dir, name)).convert("L") for name in PHOTOGRAPHS.split()]
+    folder = Path(skimage.data.__file__).parent
+    images = [Image.open(folder / name).convert("L") for name in PHOTOGRAPHS.split()]
     windows = [sliding_window_view(np.asarray(image), (12, 12))[::2, ::2].reshape(-1, 144) for image in images]
     data = np.random.default_rng(0).permutation(np.concatenate(windows))[:1_001_000].astype(np.float32)
     return data[1000:], data[:1000]
