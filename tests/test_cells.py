@@ -5,12 +5,15 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearbench
 from nearbench.base.axes import one_blas_thread
+from nearbench.kernels import tile
+from nearbench.kernels.clustered import lists
 from oracle import AWKWARD, awkward, distances_to
 
 METRICS = ["euclidean", "cosine", "inner_product"]
@@ -209,3 +212,14 @@ def test_other_threads_run_during_a_search():
         is_over.set()
     sys.setswitchinterval(usual)
     assert len(ticks) > 40
+
+
+@pytest.mark.parametrize("words", [2, 6, 64])
+@pytest.mark.parametrize("value", [-128, 127])
+def test_scan_of_the_largest_codes_does_not_overflow(words, value):
+    panel = np.full((words, tile.NARROW_PANEL_ROWS), -1, np.int32)  # every nibble is 15
+    codes = np.full((tile.TILE_QUERIES, 8 * words), value, np.int8)
+    sums = np.zeros((tile.TILE_QUERIES, tile.NARROW_PANEL_ROWS), np.int32)
+    products = numba.njit(lambda p, c, v, s: tile.nibble_products(p, c, len(c), v, s, p))
+    products(panel, codes, lists.every_word(words), sums)
+    assert (sums == 15 * value * 8 * words).all()

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import llvmlite.binding
 import numpy as np
 import pytest
 
@@ -141,10 +142,16 @@ def test_a_mapped_base_is_read_in_blocks(tmp_path, monkeypatch):
     assert_nearest(vectors, queries[:3], "euclidean", ids[:3])
 
 
-def test_the_portable_path_passes_the_same_tests():
-    portable = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+@pytest.mark.parametrize(
+    ("cpu", "features", "names"),
+    [("generic", "", ["test_exact", "test_kdtree", "test_cells"]), ("haswell", "+avx,+avx2,+fma", ["test_cells"])],
+)
+def test_the_paths_for_older_cpus_pass_the_same_tests(cpu, features, names):
+    if features and not llvmlite.binding.get_host_cpu_features().get("avx2"):
+        pytest.skip("this CPU has no AVX2")
+    portable = {**os.environ, "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     portable.pop("PYTEST_XDIST_WORKER", None)
-    files = [__file__.replace("test_exact", name) for name in ("test_exact", "test_kdtree", "test_cells")]
+    files = [__file__.replace("test_exact", name) for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "--numprocesses=0", *files, "-k", "test_scan or lowest_id"]
     done = subprocess.run(command, env=portable, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]

@@ -12,6 +12,7 @@ This is the only file that knows the CPU, and its only CPU-specific instructions
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numba
@@ -83,6 +84,11 @@ def _multiply_add_halves(builder: Any, total: Any, left: Any, right: Any) -> Any
         for first in (0, 1)
     )
     return builder.add(total, builder.add(even, odd))
+
+
+def _added_halves(builder: Any, pairs: Any) -> Any:
+    name = "llvm.x86.avx512.pmaddw.d.512" if _WIDE else "llvm.x86.avx2.pmadd.wd"
+    return call(builder, name, _WORDS, builder.bitcast(pairs, _HALVES), _filled(_HALVES, 1))
 
 
 def _bytewise(builder: Any, operation: str, left: Any, right: Any) -> Any:
@@ -181,16 +187,32 @@ class _Loop(NamedTuple):
     kind: Any  # a register of words
     step: Callable[..., Any]  # adds a query's words and a register of rows' words to their sums
     parts: int = 1  # the words of a query that go with one word of a row
+    run: int = 0  # if set, `step` keeps two 16-bit sums in a lane, and they have room for only this many words
 
     def emit(
         self, builder: Any, starts: list[list[Any]], panel: Any, words: Any, visits: Any, ahead: Any = None
     ) -> list[list[Any]]:
         """From `starts`, the sums for each query and register. The panel at `ahead` is fetched meanwhile."""
+        count = builder.zext(_load(builder, visits.data, I32), I64)
+        if not self.run:
+            return self._emit_span(builder, starts, panel, words, visits, ahead, I64(0), count)
+        totals = [[cgutils.alloca_once_value(builder, start) for start in row] for row in starts]
+        zeros = [[_filled(self.kind, 0) for _ in row] for row in starts]
+        with cgutils.for_range_slice(builder, I64(0), count, I64(self.run)) as (start, _):
+            stop = call(builder, "llvm.smin.i64", I64, builder.add(start, I64(self.run)), count)
+            halves = self._emit_span(builder, zeros, panel, words, visits, ahead, start, stop)
+            for slot, pair in zip(chain(*totals), chain(*halves), strict=True):
+                builder.store(builder.add(builder.load(slot), _added_halves(builder, pair)), slot)
+        return [[builder.load(slot) for slot in slots] for slots in totals]
+
+    def _emit_span(
+        self, builder: Any, starts: list[list[Any]], panel: Any, words: Any, visits: Any, ahead: Any, *span: Any
+    ) -> list[list[Any]]:
         registers = len(starts[0])
         totals = [[cgutils.alloca_once_value(builder, start) for start in row] for row in starts]
         stride = builder.extract_value(words.strides, 0)
         queries = [_address(builder, words.data, I8, builder.mul(stride, I64(query))) for query in range(len(starts))]
-        with cgutils.for_range(builder, builder.zext(_load(builder, visits.data, I32), I64)) as loop:
+        with cgutils.for_range(builder, span[1], start=span[0]) as loop:
             word = builder.zext(_load(builder, visits.data, I32, loop.index, 1), I64)
             first = builder.mul(word, I64(registers))
             stored = [_load(builder, panel, self.kind, first, register) for register in range(registers)]
@@ -322,22 +344,24 @@ def _narrow_tile(loop: _Loop) -> Any:
     return narrow_tile
 
 
+# Without VNNI, sums are quickest in 16 bits. A word adds at most 4 * 15 * 128 to one.
+_NIBBLE_RUN = 4 if _AVX2 and not _VNNI else 0
+
+
 def _add_nibbles(builder: Any, total: Any, first: Any, second: Any, row: Any) -> Any:
     mask = _filled(_WORDS, 0x0F0F0F0F)
     low = builder.and_(row, mask), first
     high = builder.and_(builder.lshr(row, _filled(_WORDS, 4)), mask), second
-    if _VNNI or not _AVX2:
+    if not _NIBBLE_RUN:
         return _multiply_add(builder, _multiply_add(builder, total, *low), *high)
-    # These 16-bit sums would overflow on whole bytes, but cannot on nibbles.
     name = "llvm.x86.avx512.pmaddubs.w.512" if _WIDE else "llvm.x86.avx2.pmadd.ub.sw"
     pairs = [call(builder, name, _HALVES, *(builder.bitcast(side, _OCTETS) for side in part)) for part in (low, high)]
-    name = "llvm.x86.avx512.pmaddw.d.512" if _WIDE else "llvm.x86.avx2.pmadd.wd"
-    return builder.add(total, call(builder, name, _WORDS, builder.add(*pairs), _filled(_HALVES, 1)))
+    return builder.bitcast(builder.add(builder.bitcast(total, _HALVES), builder.add(*pairs)), _WORDS)
 
 
 # Signed 8-bit queries against unsigned 4-bit rows. A stored word's low nibbles are four columns, and its high
 # nibbles are the next four.
-nibble_products = _narrow_tile(_Loop(_WORDS, _add_nibbles, parts=2))
+nibble_products = _narrow_tile(_Loop(_WORDS, _add_nibbles, parts=2, run=_NIBBLE_RUN))
 # These two take float32.
 negated_products = _narrow_tile(_Loop(_SINGLES, partial(_fold, INNER_PRODUCT)))
 squared_gaps = _narrow_tile(_Loop(_SINGLES, partial(_fold, EUCLIDEAN)))
