@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import nearbench
 from nearbench.base.axes import one_blas_thread
 from nearbench.kernels import tile
-from nearbench.kernels.clustered import lists
+from nearbench.kernels.clustered import directory, lists
 from oracle import AWKWARD, awkward, distances_to
 
 METRICS = ["euclidean", "cosine", "inner_product"]
@@ -223,3 +223,13 @@ def test_scan_of_the_largest_codes_does_not_overflow(words, value):
     products = numba.njit(lambda p, c, v, s: tile.nibble_products(p, c, len(c), v, s, p))
     products(panel, codes, lists.every_word(words), sums)
     assert (sums == 15 * value * 8 * words).all()
+
+
+@pytest.mark.parametrize(("rise", "expected"), [(0.001, 60), (0.02, 40), (0.05, 23), (1.0, 10)])
+def test_a_query_reads_fewer_cells_the_more_its_nearest_stands_out(rise, expected):
+    """With these scores, n cells cost n * (1 + rise * (n - 1))³ of the budget."""
+    scores = np.zeros(128, np.float32)
+    scores[:70] = np.random.default_rng(0).permutation(1 + rise * np.arange(70))
+    route = directory.Route(0, fewest_cells=10, most_cells=60, budget=230.0, shortlists=0, scan=0, sums=0)
+    to_read = numba.njit(lambda scores, route: directory._cells_to_read(scores, 70, route))
+    assert expected - 1 <= to_read(scores, route) <= expected

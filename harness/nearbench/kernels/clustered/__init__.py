@@ -9,6 +9,7 @@ groups for its nearest cells, scans those cells for a shortlist of rows, and mea
     residual   a point minus its list's centre
     bias       what is added to a member's squared distance or product to make its score
     score      an estimate by which members are ranked, lowest first
+    contrast   of n cells: the score of a point's n-th nearest cell, over that of its nearest
     shortlist  the lowest scores that a query has met so far
     spill      a second copy of a row's code, in another cell
 """

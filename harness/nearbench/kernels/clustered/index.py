@@ -62,7 +62,7 @@ class ClusteredScan:
         return subset
 
     def search(self, queries: Vectors, k: int, probes: int) -> Array:
-        """(queries, k) ids, nearest first, from at least `probes` cells. With under k rows, all of them."""
+        """(queries, k) ids, nearest first, from about `probes` cells. With under k rows, all of them."""
         k = min(k, self._rows)
         answers = np.empty((len(queries), k), np.int64)
         search_all = self._search_chunk if len(queries) == 1 else self._search_in_chunks

@@ -13,7 +13,14 @@ from nearbench.base.arrays import Array, aligned_zeros
 from nearbench.base.metrics import INNER_PRODUCT
 from nearbench.base.threads import in_parallel, split_evenly
 from nearbench.kernels import lanes
-from nearbench.kernels.clustered.directory import Directory, Route, find_cells, new_directory, new_route
+from nearbench.kernels.clustered.directory import (
+    Directory,
+    Route,
+    find_cells,
+    new_directory,
+    new_route,
+    typical_contrasts,
+)
 from nearbench.kernels.clustered.lists import Lists, member_bytes, pack_lists, squared_gap
 from nearbench.kernels.compile import inlined, kernel
 from nearbench.kernels.exact import ExactScan
@@ -165,6 +172,8 @@ def build_cells(metric: int, points: Array, biases: Array, most_bytes: float, th
     directory = new_directory(
         by_product, cells.centres, cell_biases, groups.centres, group_biases, groups.homes, threads
     )
+    if not by_product:
+        directory = directory._replace(contrasts=typical_contrasts(points, cells.centres, cell_biases))
 
     spare_bytes = most_bytes - cells.centres.nbytes - directory.groups.panels.nbytes
     spare_lanes = len(order) * NARROW_PANEL_ROWS // 2

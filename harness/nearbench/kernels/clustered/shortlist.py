@@ -54,7 +54,8 @@ def append(scores: Array, ids: Array, count: int, new_scores: Array, new_ids: Ar
 
 
 @inlined
-def _count_under(scores: Array, count: int, bar: float) -> int:
+def count_under(scores: Array, count: int, bar: float) -> int:
+    """`extremes` must have been called."""
     found = 0
     for start in range(0, count, LANES):
         found += bit_count(lanes.under(lanes.load(scores, start), lanes.filled(bar)))
@@ -62,19 +63,21 @@ def _count_under(scores: Array, count: int, bar: float) -> int:
 
 
 @inlined
-def _extremes(scores: Array, count: int) -> tuple[float, float]:
+def extremes(scores: Array, count: int) -> tuple[float, float]:
+    """It leaves the last register's spare lanes infinite."""
     lanes.store(scores, count, lanes.filled(scores[0]))
     lowest = highest = lanes.load(scores, 0)
     for start in range(LANES, count, LANES):
         lowest = lanes.lesser(lowest, lanes.load(scores, start))
         highest = lanes.greater(highest, lanes.load(scores, start))
+    lanes.store(scores, count, lanes.filled(np.inf))
     return lanes.least(lowest), lanes.most(highest)
 
 
 @inlined
 def _keep_first_ties(scores: Array, ids: Array, count: int, low: float, high: float, length: int) -> int:
     """No float lies between `low` and `high`."""
-    ties = length - _count_under(scores, count, low)
+    ties = length - count_under(scores, count, low)
     kept = 0
     for slot in range(count):
         is_tie = low <= scores[slot] <= high
@@ -88,13 +91,12 @@ def _keep_first_ties(scores: Array, ids: Array, count: int, low: float, high: fl
 
 @helper
 def _narrow(scores: Array, ids: Array, count: int, length: int, longest: int) -> tuple[int, float]:
-    low, high = _extremes(scores, count)
-    lanes.store(scores, count, lanes.filled(np.inf))
+    low, high = extremes(scores, count)
     while True:
         bar = np.float32(0.5) * (low + high)
         if not low < bar < high:
             return _keep_first_ties(scores, ids, count, low, high, length), high
-        found = _count_under(scores, count, bar)
+        found = count_under(scores, count, bar)
         if np.uint64(found - length) <= np.uint64(longest - length):
             kept = 0
             for start in range(0, count, LANES):
