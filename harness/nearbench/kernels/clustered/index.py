@@ -25,8 +25,8 @@ _WORTH_A_THREAD = 3000
 # The queries of a chunk share their readings of cells, and their shortlists should stay in the cache.
 _CHUNK_QUERIES = 1024
 _CHUNK_ENTRIES = 1 << 18
-# Of n rows, up to this many times √n are scanned exactly. That is as many as 16 probes would have to look through.
-_FEW_PER_ROOT = 30
+# Of n rows, up to this many times √n are scanned exactly. That takes about as long as a search of their cells.
+_FEW_PER_ROOT = 12
 
 
 class ClusteredScan:
