@@ -170,9 +170,13 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("name", [path.name for path in sorted(ROOT.glob("experiments/*.toml"))])
 def test_the_shipped_experiments_plan(name):
     Path("data").mkdir()
-    np.save("data/sentences.npy", np.random.default_rng(0).random((1500, 384), np.float32))
+    vectors = np.random.default_rng(0).random((3000, 384), np.float32)
+    np.save("data/sentences.npy", vectors)
+    packages = {"embedding": list(vectors), "section": "games", "size_kb": 50, "tags": [["role::program"]] * 3000}
+    pd.DataFrame(packages).to_parquet("data/packages.parquet")
     points = make_plan(load_experiment(shutil.copy(ROOT / "experiments" / name, name), Options())).points
-    assert len(points) > (0 if "knn" in name else 20) and not any(point.refusal for point in points)
+    assert len(points) > (0 if "knn" in name else 20)
+    assert all("is not installed" in point.refusal.error for point in points if point.refusal)
 
 
 def test_scaling_is_fitted_on_the_base_and_keeps_constant_columns_finite():
