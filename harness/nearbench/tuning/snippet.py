@@ -45,10 +45,10 @@ def winner_code(plan: Plan, result: Measured) -> str:
         if workload.where and not workload.depends_on_query:
             lines.insert(len(lines) - 2, f"where = nearbench.rows_where(data, {workload.where!r})")
         else:
-            lines.append(
-                "where = range(len(data.vectors))  # put the rows that pass here, with one call for each filter"
-            )
+            lines.append("# This passes every row. Put yours here, with one call for each distinct filter.")
+            lines.append("where = range(len(data.vectors))")
         if plan.description_of(winner.index, winner.settings).traits.takes_attributes:
             lines.append("# It was measured with the database's own filter. Given only rows, as here, it overfetches.")
-        search = f"index.search_where(data.queries, {winner.k}, where)"
+        lines.append("prepared = index.prepare_filter(where)  # keep it for every search under this filter")
+        search = f"index.search_where(data.queries, {winner.k}, prepared)"
     return "\n".join([*lines, f"ids = {search}  # row numbers of the source, from 0"])
