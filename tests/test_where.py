@@ -150,6 +150,10 @@ def test_the_label_can_be_tested(where):
         (["--where", "section == 'gmaes'"], "no row passes the filter \"section == 'gmaes'\"; section holds"),
         (["--where", "size_kb > 500"], "size_kb goes from"),
         (["--where", "section == games"], "text needs quotes around it"),
+        (["--where", "size_kb == null"], "an empty cell passes no test"),
+        (["--where", "size_kb = 3"], "write == to test for equality"),
+        (["--where", "section > 2026-01-31"], "the date 2026-01-31, which needs quotes"),
+        (["--where", "[] in tags"], "`[values] in column`"),
         (["--where", "section = 'games'"], "A filter is tests joined by `and`"),
         (["--where", "size_kb < 5 or free == true"], 'has "or" in place of `and`'),
         (["--where", "section not in ['a']"], 'has "not" in place of a comparison'),
@@ -172,3 +176,9 @@ def test_a_mistake_is_refused_before_any_work(flags, message):
     done = cli("run", "shop.parquet", "--index", fake("Logged")["name"], *flags)
     assert done.returncode == 2 and message in words(done.stderr)
     assert not Path("builds.txt").exists() and not Path("ran").exists()
+
+
+def test_a_list_of_values_must_all_be_held():
+    tags = pd.DataFrame({"tags": [["a", "b"], ["a"], ["b", "c", "a"], [], None]})
+    data = nearbench.load_dataset(np.eye(5), attributes=tags, holdout=0)
+    assert nearbench.rows_where(data, "['a', 'b'] in tags").tolist() == [0, 2]

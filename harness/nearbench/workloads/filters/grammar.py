@@ -27,6 +27,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d)")
 _TRUTHS = {"true": True, "false": False}
 _BRACKETS = {"[": "]", "(": ")"}
 
@@ -60,7 +61,8 @@ class _Parser:
             self._tokens.append(token)
             place = token.end()
         if rest := text[place:].strip():
-            raise self._error(f"cannot be read from {rest[:30]!r} on")
+            advice = "; write == to test for equality" if rest.startswith("=") else ""
+            raise self._error(f"cannot be read from {rest[:30]!r} on{advice}")
 
     def _error(self, problem: str) -> InputError:
         return InputError(f'the filter "{self._text}" {problem}. {ALLOWED}')
@@ -93,7 +95,13 @@ class _Parser:
         return clauses
 
     def _comparisons(self) -> list[Clause]:
-        """Several, as in `1 <= size < 5`."""
+        """Several, as in `1 <= size < 5` or `['a', 'b'] in tags`."""
+        if self._peek() == "[":
+            items = self._list()
+            if not items or not self._accept("in"):
+                raise self._error("may begin a test with a list only as `[values] in column`")
+            column = self._operand()
+            return [self._clause(item, "in", column) for item in items]
         operands = [self._operand()]
         operators = []
         while self._peek().lower() in _MIRRORED:
@@ -108,6 +116,8 @@ class _Parser:
 
     def _clause(self, left: Any, operator: str, right: Any) -> Clause:
         is_left, is_right = (isinstance(side, Name) and not side.of_query for side in (left, right))
+        if is_left and is_right and right.column.lower() in ("null", "none", "nan"):
+            raise self._error(f"looks for {right.column}, but an empty cell passes no test")
         if is_left and is_right:
             raise self._error(f"compares two columns, {left.column} and {right.column}; text needs quotes around it")
         if not is_left and not is_right:
@@ -135,6 +145,8 @@ class _Parser:
         kind = self._tokens[self._next].lastgroup if word else "sign"
         if kind == "sign" or word.lower() in ("and", "or", "not", "in"):
             raise self._unexpected("a column or a value")
+        if date := _DATE.match(self._text, self._tokens[self._next].start()):
+            raise self._error(f"has the date {date[1]}, which needs quotes around it")
         self._next += 1
         try:
             if kind == "text":
