@@ -32,9 +32,10 @@ def test_the_winner_its_lines_and_its_file():
     assert nearbench.run("results/wine/best.toml", "again", **QUICK).recall.tolist() == [pytest.approx(0.7)]
 
 
+@pytest.mark.processes  # the memory meter would also see what other tests leave in this process
 def test_a_memory_cap_is_met_through_pca():
-    tuned = nearbench.tune("clustered:20000x96", accuracy=0.95, max_memory="4MB", index=["linear"], budget=20, **QUICK)
-    assert tuned.index == "linear" and tuned.params["pca"] < 96 and not tuned.params.get("rerank")
+    tuned = nearbench.tune("clustered:20000x96", accuracy=0.95, max_memory="3MB", index=["linear"], budget=20, **QUICK)
+    assert tuned.index == "linear" and tuned.params["pca"] < 32 and not tuned.params.get("rerank")
 
 
 def test_exact_indexes_qualify_on_few_queries():

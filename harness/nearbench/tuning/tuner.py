@@ -181,6 +181,16 @@ class Tuner:
             idle = [candidate.without_rerank()] if 0 < result.point.wrappers.rerank <= self._k else []
             for variation in (*idle, *variations(candidate, self._problem.columns)):
                 self._agenda.add(from_similar(variation, result, found.params if found else {}, goal))
+        if not self.qualified() and goal.good_enough(result):
+            self._add_narrower(candidate, result.build.sure_bytes)
+
+    def _add_narrower(self, candidate: Candidate, index_bytes: int) -> None:
+        """Reduced rows that are too large may fit with fewer dimensions, unless the originals are kept too."""
+        limit = self._goal.max_memory
+        if limit and index_bytes > limit and not candidate.reranks:
+            pca = math.floor(0.9 * candidate.pca * limit / index_bytes)
+            if pca:
+                self._agenda.add(Prospect(replace(candidate, pca=pca)))
 
     def _follow_dimension(self, trial: Trial, found: Found) -> None:
         candidate = trial.candidate
