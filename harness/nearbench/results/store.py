@@ -129,7 +129,7 @@ class Store:
     def _path(self, kind: type, name: str) -> Path:
         return self.root / _FOLDERS[kind] / f"{name}.npz"
 
-    def load[Record](self, kind: type[Record], name: str) -> Record | None:
+    def load[Record: (Outcome, Truth, Study)](self, kind: type[Record], name: str) -> Record | None:
         """None if it is missing or damaged, so that it is made again."""
         try:
             content = self._path(kind, name).read_bytes()
@@ -137,7 +137,7 @@ class Store:
         except FileNotFoundError, Damaged:
             return None
 
-    def require[Record](self, kind: type[Record], name: str) -> Record:
+    def require[Record: (Outcome, Truth, Study)](self, kind: type[Record], name: str) -> Record:
         record = self.load(kind, name)
         if record is None:
             raise InputError(f"{self._path(kind, name)} is missing or damaged; run the experiment again")
