@@ -206,13 +206,21 @@ class _Loop(NamedTuple):
         return [[builder.load(slot) for slot in slots] for slots in totals]
 
     def _emit_span(
-        self, builder: Any, starts: list[list[Any]], panel: Any, words: Any, visits: Any, ahead: Any, *span: Any
+        self,
+        builder: Any,
+        starts: list[list[Any]],
+        panel: Any,
+        words: Any,
+        visits: Any,
+        ahead: Any,
+        begin: Any,
+        end: Any,
     ) -> list[list[Any]]:
         registers = len(starts[0])
         totals = [[cgutils.alloca_once_value(builder, start) for start in row] for row in starts]
         stride = builder.extract_value(words.strides, 0)
         queries = [_address(builder, words.data, I8, builder.mul(stride, I64(query))) for query in range(len(starts))]
-        with cgutils.for_range(builder, span[1], start=span[0]) as loop:
+        with cgutils.for_range(builder, end, start=begin) as loop:
             word = builder.zext(_load(builder, visits.data, I32, loop.index, 1), I64)
             first = builder.mul(word, I64(registers))
             stored = [_load(builder, panel, self.kind, first, register) for register in range(registers)]
