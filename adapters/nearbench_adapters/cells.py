@@ -10,7 +10,13 @@ class Cells:
         self.dimensions = dimensions
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.scan = kernels.ClusteredScan(vectors, metric, threads, self.dimensions)
+        self.scan = kernels.ChangingCells(vectors, metric, threads, self.dimensions)
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self.scan.insert(vectors)
+
+    def delete(self, ids: Ids) -> None:
+        self.scan.delete(ids)
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 64) -> Ids:
         return self.scan.search(queries, k, probes)

@@ -7,16 +7,22 @@ class Linear:
     exact = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.scan = kernels.ExactScan(vectors, metric, threads)
+        self.scan = kernels.ChangingScan(vectors, metric, threads)
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self.scan.insert(vectors)
+
+    def delete(self, ids: Ids) -> None:
+        self.scan.delete(ids)
 
     def search(self, queries: Vectors, k: int) -> Ids:
-        return self.scan.search(queries, k)[0]
+        return self.scan.search(queries, k)
 
-    def prepare_filter(self, where: Where) -> kernels.ExactScan:
+    def prepare_filter(self, where: Where) -> object:
         return self.scan.among(where.ids)
 
     def search_where(self, queries: Vectors, k: int, where: Where) -> Ids:
-        return padded(where.form.search(queries, k)[0], k)
+        return padded(where.form.search(queries, k), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

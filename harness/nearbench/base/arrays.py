@@ -59,8 +59,10 @@ def _from_bfloat16(halves: Array) -> Array:
     return np.left_shift(halves.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
-def as_matrix(values: Any, name: str, width: int | None = None, allows_gaps: bool = False) -> Array:
-    """A real, finite 2-D array. With `width`, these are queries, and there may be none. A gap is NaN."""
+def as_matrix(
+    values: Any, name: str, width: int | None = None, allows_gaps: bool = False, who: str = "the queries"
+) -> Array:
+    """A real, finite 2-D array. With `width`, these are queries or new rows, and there may be none. A gap is NaN."""
     try:
         matrix = np.asarray(values)
         if matrix.dtype == object:
@@ -77,7 +79,7 @@ def as_matrix(values: Any, name: str, width: int | None = None, allows_gaps: boo
     if width is None and matrix.size == 0:
         raise InputError(f"{name} is empty: its shape is {matrix.shape}")
     if width is not None and matrix.shape[1] != width:
-        raise InputError(f"{name}: the queries have {matrix.shape[1]} columns, but the vectors have {width}")
+        raise InputError(f"{name}: {who} have {matrix.shape[1]} columns, but the vectors have {width}")
     if bad := first_unusable(matrix, allows_gaps):
         raise InputError(f"{name}: row {bad.row}, column {bad.column} (counting from 0) is {bad.problem}")
     return matrix

@@ -1,8 +1,8 @@
 """`create`: the one wrapper that checks, converts, reduces and re-ranks for every adapter."""
 
+import copy
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,28 +14,36 @@ from nearbench.base.arrays import (
     as_float32,
     as_matrix,
     check_answers_fit,
+    check_count,
     check_ids,
     check_k,
     is_ready,
     read_only,
 )
-from nearbench.base.errors import InputError
+from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
+from nearbench.index.changes import LiveIds
 from nearbench.index.columns import Column
 from nearbench.index.filtering import PreparedFilter, prepare
 from nearbench.index.helpers import shift_for
 from nearbench.index.pca import Projection
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
+from nearbench.index.searchers import (
+    Searcher,
+    find_nothing,
+    search_among,
+    search_and_rerank,
+    search_live,
+    search_reduced,
+)
 from nearbench.index.settings import OVERFETCH, RERANK, BuildSettings, IndexSettings, SearchSettings
 from nearbench.index.signature import Signature
-from nearbench.index.where import Where, as_where, search_and_discard
+from nearbench.index.where import as_where, search_and_discard
 
 if TYPE_CHECKING:
-    from nearbench.kernels.exact import Rescorer
-
-Searcher = Callable[[Vectors, int], Any]
+    from nearbench.kernels.changing import ChangingRescorer
 
 
 @dataclass(slots=True)
@@ -46,6 +54,7 @@ class _Call:
     search: Searcher
     k: int
     among: PreparedFilter | None
+    state: object  # of the index's ids
 
     def is_repeated_by(self, k: Any, params: Settings) -> bool:
         """By identity, since 1, 1.0 and True are equal."""
@@ -68,12 +77,14 @@ class CheckedIndex:
         self._settings = settings
         self._defaults = defaults or SearchSettings()
         self.adapter: Any = signature.adapter(**signature.check(settings.params))
-        self._shape: tuple[int, ...] | None = None
+        self._live: LiveIds | None = None  # until it is built
+        self._columns = 0
         self._shift: Array | None = None
         self._project: Projection | None = None
-        self._rescorer: Rescorer | None = None
+        self._rescorer: ChangingRescorer | None = None
         self._last_call: _Call | None = None
         self._closer: weakref.finalize | None = None
+        self._index: CheckedIndex | None = None  # of a client
         self._promise_to_close()
 
     def _promise_to_close(self) -> None:
@@ -84,6 +95,12 @@ class CheckedIndex:
         """Before `build`, for an adapter that filters on columns of its own."""
         if self.signature.traits.takes_attributes and columns:
             self.adapter.set_attributes(columns)
+
+    def expect_updates(self, most_rows: int) -> None:
+        """Before `build`: rows will come and go, with at most this many live. Some libraries need to know."""
+        check_count(most_rows, "most_rows")
+        if self.signature.traits.expects_updates:
+            self.adapter.expect_updates(most_rows)
 
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         """Index `vectors`. A float32 array may be borrowed, so do not change it while the index lives."""
@@ -97,36 +114,84 @@ class CheckedIndex:
         """`build` without the checks: the part that the runner times."""
         settings = self._settings
         self.signature.traits.check_metric(self.signature.name, metric, settings)
-        if self._shape is not None:
+        if self._live:
             self.close()
         self._promise_to_close()
         self._shift = shift
         if settings.keeps_originals:
-            from nearbench.kernels.exact import Rescorer
+            from nearbench.kernels.changing import ChangingRescorer
 
-            self._rescorer = Rescorer(vectors, metric, threads, shrink=True)
+            self._rescorer = ChangingRescorer(vectors, metric, threads)
         reduced = vectors
         if settings.pca:
             self._project = Projection(vectors, settings.pca, metric, threads)
             reduced = self._project(vectors)
         self.adapter.build(reduced, settings.searched_metric(metric), threads)
-        self._shape = vectors.shape
-        self._build = object()
+        self._live = LiveIds(len(vectors))
+        self._columns = vectors.shape[1]
 
-    def _built_shape(self) -> tuple[int, ...]:
-        if self._shape is None:
+    def _built(self) -> LiveIds:
+        if not self._live:
             raise InputError("the index is not built; call build(vectors, metric, threads) first")
-        return self._shape
+        return self._live
+
+    def insert(self, ids: Any, vectors: Any) -> None:
+        """Add rows. Their `ids` go on from the last that was used: those of `build` are 0 to rows - 1."""
+        live = self._built()
+        matrix = as_matrix(vectors, "the new rows", self._columns, who="they")
+        self.insert_prepared(live.checked_new(ids, len(matrix)), as_float32(matrix, self._shift, "the new rows"))
+
+    def insert_prepared(self, ids: Array, vectors: Vectors) -> None:
+        """`insert` without the checks: the part that the runner times."""
+        if not self.signature.traits.inserts:
+            raise Unsupported(f"{self.signature.name} cannot insert rows; build it again")
+        if len(ids):
+            self.adapter.insert(ids, self._project(vectors) if self._project else vectors)
+            if self._rescorer:
+                self._rescorer.insert(vectors)
+            self._built().add(len(ids))
+
+    def delete(self, ids: Any) -> None:
+        """Remove rows. The others keep their ids."""
+        self.delete_prepared(self._built().checked_live(ids))
+
+    def delete_prepared(self, ids: Array) -> None:
+        """`delete` without the checks: the part that the runner times."""
+        if not self.signature.traits.deletes:
+            raise Unsupported(f"{self.signature.name} cannot delete rows; build it again")
+        if len(ids):
+            self.adapter.delete(ids)
+            if self._rescorer:
+                self._rescorer.delete(ids)
+            self._built().remove(ids)
+
+    def client(self) -> Self:
+        """What one thread searches through, such as its own connection. Closing it leaves the index open."""
+        self._built()
+        client = copy.copy(self)
+        client._last_call = None
+        client._closer = None
+        if self.signature.traits.has_clients:
+            client.adapter = self.adapter.client()
+            if client.adapter is not self.adapter and hasattr(client.adapter, "close"):
+                client._closer = weakref.finalize(client, client.adapter.close)
+        client._index = self  # which would close if it were collected
+        return client
 
     def prepare_filter(self, where: Any, params: Settings | None = None) -> PreparedFilter:
         """Turn a filter into this build's own form, so that many calls of `search_where` pay for that once."""
-        rows = self._built_shape()[0]
+        live = self._built()
         if isinstance(where, PreparedFilter):
-            if where.build is not self._build:
-                raise InputError("the filter was prepared for another index or build; prepare it again")
+            if where.build is not live.state:
+                raise InputError(
+                    "the filter was prepared for another index or build, or before a change; prepare it again"
+                )
             return where
+        where = as_where(where, live.issued)
+        if live.has_gaps:
+            where = replace(where, ids=live.among(where.ids))
         may_be_native = not self._over_defaults(params).overfetch
-        return prepare(self.adapter, self.signature.traits, as_where(where, rows), may_be_native, self._build)
+        return prepare(self.adapter, self.signature.traits, where, may_be_native, live.state)
 
     def search_where(self, queries: Any, k: int, where: Any, **params: Any) -> Array:
         """`search` among some rows: a boolean for each row, row numbers, or what `prepare_filter` made of either."""
@@ -143,10 +208,12 @@ class CheckedIndex:
         return self._answer(queries, k, params, None)
 
     def _answer(self, queries: Any, k: int, params: Settings, among: PreparedFilter | None) -> Array:
-        rows, columns = self._shape or self._built_shape()
+        live = self._live or self._built()
+        columns = self._columns
         last = self._last_call
-        if last is None or last.among is not among or not last.is_repeated_by(k, params):
-            last = self._last_call = _Call(params, self.searcher(params, among), check_k(k, rows), among)
+        if not last or last.among is not among or last.state is not live.state or not last.is_repeated_by(k, params):
+            last = _Call(params, self.searcher(params, among), check_k(k, live.issued), among, live.state)
+            self._last_call = last
         if self._shift is None and is_ready(queries, columns):
             prepared = read_only(queries)
         else:
@@ -156,7 +223,10 @@ class CheckedIndex:
             return np.empty((0, last.k), np.int64)
         if count > 1:
             check_answers_fit(count, last.k)
-        return check_ids(last.search(prepared, last.k), count, last.k, rows)
+        ids = check_ids(last.search(prepared, last.k), count, last.k, live.issued)
+        if live.has_gaps:
+            live.check_answer(ids)
+        return ids
 
     def _over_defaults(self, params: Settings | None) -> SearchSettings:
         if not params:
@@ -170,21 +240,25 @@ class CheckedIndex:
     def searcher(self, params: Settings | None = None, among: PreparedFilter | None = None) -> Searcher:
         """`search` or `search_where` without the checks of its arrays: the part that the runner times."""
         settings = self._over_defaults(params)
-        search: Searcher = partial(self.adapter.search, **settings.params)
-        if among and not len(among.where.ids):
-            return _find_nothing
-        if among and among.is_native and not settings.overfetch:
-            search = partial(_search_among, partial(self.adapter.search_where, **settings.params), among.where)
-        elif among:
+        live = self._built()
+        if not live.count or (among and not len(among.where.ids)):
+            return find_nothing
+        is_native = among and among.is_native and not settings.overfetch
+        search: Searcher = partial(self.adapter.search_where if is_native else self.adapter.search, **settings.params)
+        if among and is_native:
+            search = partial(search_among, search, among.where)  # type: ignore[arg-type]
+        if live.has_gaps:
+            search = partial(search_live, search, live)
+        if among and not is_native:
             search = partial(search_and_discard, search, among.where, settings.overfetch)
         if self._project:
-            search = partial(_search_reduced, search, self._project)
-        if settings.rerank and self._rescorer and self._shape:
-            search = partial(_search_and_rerank, search, self._rescorer, settings.rerank, self._shape[0])
+            search = partial(search_reduced, search, self._project)
+        if settings.rerank and self._rescorer:
+            search = partial(search_and_rerank, search, self._rescorer, settings.rerank, live)
         return search
 
     def close(self) -> None:
-        self._shape = None
+        self._live = None
         self._last_call = None
         closer = self._closer
         self._closer = None
@@ -196,26 +270,6 @@ class CheckedIndex:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _find_nothing(queries: Vectors, k: int) -> Array:
-    return np.full((len(queries), k), -1)
-
-
-def _search_among(search_where: Callable[[Vectors, int, Where], Any], where: Where, queries: Vectors, k: int) -> Any:
-    return search_where(queries, k, where)
-
-
-def _search_reduced(search: Searcher, project: Projection, queries: Vectors, k: int) -> Any:
-    return search(project(queries), k)
-
-
-def _search_and_rerank(
-    search: Searcher, rescorer: "Rescorer", rerank: int, rows: int, queries: Vectors, k: int
-) -> Array:
-    wanted = min(max(rerank, k), rows)
-    candidates = check_ids(search(queries, wanted), len(queries), wanted, rows)
-    return rescorer.nearest(queries, candidates, k)
 
 
 def create(index: str | type, /, **params: Any) -> CheckedIndex:

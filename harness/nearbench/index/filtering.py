@@ -13,7 +13,7 @@ from nearbench.index.where import Where
 class PreparedFilter:
     where: Where
     is_native: bool  # the adapter's `search_where` takes it
-    build: object  # the build that it was made for
+    build: object  # the state of the index that it was made for
 
 
 def prepare(adapter: Any, traits: Traits, where: Where, may_be_native: bool, build: object) -> PreparedFilter:

@@ -14,7 +14,7 @@ Settings: TypeAlias = dict[str, Any]
 
 class Index(Protocol):
     """Constructor arguments are build parameters; keyword-only arguments of `search` are search
-    parameters. Every one has a default, and no search parameter may stick between calls.
+    parameters. Every one has a default. Threads may call `search` at once, so it must change no shared state.
 
     Optional class attributes:
         metrics: the metric names that it takes; the five dense ones if left out.
@@ -50,6 +50,30 @@ class PreparingFilters(Protocol):
 class TakingAttributes(Protocol):
     def set_attributes(self, columns: dict[str, Column]) -> None:
         """Timed with `build`, and called before it, if filters will test these columns."""
+
+
+@runtime_checkable
+class Inserting(Protocol):
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        """Timed. The ids go on from the last that was used. Raise Unsupported to be built again instead."""
+
+
+@runtime_checkable
+class Deleting(Protocol):
+    def delete(self, ids: Ids) -> None:
+        """Timed. The ids are live and distinct. Raise Unsupported to be built again instead."""
+
+
+@runtime_checkable
+class ExpectingUpdates(Protocol):
+    def expect_updates(self, most_rows: int) -> None:
+        """Called before a `build` that inserts or deletes will follow, with the most rows that will be live."""
+
+
+@runtime_checkable
+class HavingClients(Protocol):
+    def client(self) -> Any:
+        """What one thread calls `search` on, such as its own connection. If that has a `close`, it is called."""
 
 
 @runtime_checkable

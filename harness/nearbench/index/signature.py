@@ -13,7 +13,19 @@ from annotated_types import Ge
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import DENSE_METRICS, METRICS
 from nearbench.base.secrets import hide_params
-from nearbench.index.protocol import Closing, Filtering, PreparingFilters, Proposing, Served, Settings, TakingAttributes
+from nearbench.index.protocol import (
+    Closing,
+    Deleting,
+    ExpectingUpdates,
+    Filtering,
+    HavingClients,
+    Inserting,
+    PreparingFilters,
+    Proposing,
+    Served,
+    Settings,
+    TakingAttributes,
+)
 from nearbench.index.settings import REQUIRES, WRAPPER_KEYS, BuildSettings, requirements_in
 
 RESERVED = ("name", "datasets", *WRAPPER_KEYS, REQUIRES)
@@ -35,6 +47,10 @@ class Traits:
     filters: bool = False
     prepares_filters: bool = False
     takes_attributes: bool = False
+    inserts: bool = False
+    deletes: bool = False
+    expects_updates: bool = False
+    has_clients: bool = False
 
     @property
     def runs_only_when_named(self) -> bool:
@@ -92,6 +108,10 @@ def signature_of(adapter: type, name: str) -> Signature:
         filters=issubclass(adapter, Filtering),
         prepares_filters=issubclass(adapter, PreparingFilters),
         takes_attributes=issubclass(adapter, TakingAttributes),
+        inserts=issubclass(adapter, Inserting),
+        deletes=issubclass(adapter, Deleting),
+        expects_updates=issubclass(adapter, ExpectingUpdates),
+        has_clients=issubclass(adapter, HavingClients),
     )
     if issubclass(adapter, Filtering):
         try:

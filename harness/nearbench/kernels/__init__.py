@@ -19,7 +19,8 @@ The kernels' words:
 """
 
 from nearbench.base.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, METRICS
-from nearbench.kernels.clustered.index import ClusteredScan
+from nearbench.kernels.changing import ChangingScan
+from nearbench.kernels.clustered.changing import ChangingCells
 from nearbench.kernels.compile import call, fetch, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
 from nearbench.kernels.exact import ExactScan
 from nearbench.kernels.heap import copy_last, empty_heap, heap_width, offer, sort_heap
@@ -29,7 +30,8 @@ __all__ = [
     "EUCLIDEAN",
     "MANHATTAN",
     "METRICS",
-    "ClusteredScan",
+    "ChangingCells",
+    "ChangingScan",
     "ExactScan",
     "call",
     "copy_last",

@@ -12,7 +12,7 @@ from nearbench.base.arrays import FLOAT32, Array, as_matrix, check_answers_fit, 
 from nearbench.base.metrics import CHEBYSHEV, MANHATTAN, METRICS, check_metric
 from nearbench.base.threads import in_parallel, split_evenly, thread_count
 from nearbench.kernels.candidates import capacity, new_scratch
-from nearbench.kernels.distance import as_rows, compact, measure_candidates, stored_type
+from nearbench.kernels.distance import as_rows, measure_candidates, stored_type
 from nearbench.kernels.heap import empty_heaps, merge_and_sort
 from nearbench.kernels.panels import EVERY_ROW, Block, Packing, pack, packed_row_bytes
 from nearbench.kernels.pinned import Spares
@@ -63,10 +63,14 @@ class ExactScan:
         self._members = members
         self._rows = len(members) or len(self._vectors)
         self._columns = self._vectors.shape[1]
-        self._kept: list[Block] | None = None
+        kept = None
         if keep and self._packing == Packing.CODED:
-            self._kept = pack(self._vectors, members, 0, self._metric, self._grid, Packing.CODED, self._threads)
-        self._is_small = self._kept is not None and self._threads_for(1, Packing.CODED) == 1
+            kept = pack(self._vectors, members, 0, self._metric, self._grid, Packing.CODED, self._threads)
+        self._keep(kept)
+
+    def _keep(self, kept: list[Block] | None) -> None:
+        self._kept = kept
+        self._is_small = kept is not None and self._threads_for(1, Packing.CODED) == 1
         self._spares: Spares[Single] = Spares()
 
     def among(self, ids: Array, keep: bool = True) -> "ExactScan":
@@ -192,8 +196,8 @@ def exact_neighbors(
 class Rescorer:
     """True distances to rows that something else has chosen."""
 
-    def __init__(self, vectors: Array, metric: str, threads: int, shrink: bool = False) -> None:
-        self._rows = as_rows(compact(vectors) if shrink else vectors)
+    def __init__(self, vectors: Array, metric: str, threads: int) -> None:
+        self._rows = as_rows(vectors)
         self._metric = METRICS[metric].kernel
         self._threads = threads
 

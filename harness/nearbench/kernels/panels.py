@@ -61,38 +61,50 @@ def pack(
 ) -> list[Block]:
     """Pack those `members` of `vectors`; return the whole block, then the same split in `threads` parts."""
     count = len(members) or len(vectors)
-    columns = vectors.shape[1]
-    rows = as_rows(vectors)
     coded = packing.is_coded
-    height = CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS
-    panels = math.ceil(count / height)
-    panel_words = 0 if packing == Packing.NONE else 1 + words_in_row(columns, packing)
+    panels = math.ceil(count / (CODED_PANEL_ROWS if coded else FLOAT_PANEL_ROWS))
+    panel_words = 0 if packing == Packing.NONE else 1 + words_in_row(vectors.shape[1], packing)
     words = aligned_zeros((panels, panel_words, CODED_PANEL_ROWS), np.int32)
     gates = aligned_zeros((panels, GATE_FIELDS if coded else 0, CODED_PANEL_ROWS), np.float32)
-    offsets = np.empty(count if coded else 0)
+    block = Block(first_id, as_rows(vectors), members, words, gates, np.empty(count if coded else 0))
+    if packing != Packing.NONE:
+        fill(block, np.arange(count), metric, grid, packing, threads)
+    return with_parts(block, threads)
+
+
+def with_parts(block: Block, threads: int) -> list[Block]:
+    """The block, then the same split in `threads` parts."""
+    height = CODED_PANEL_ROWS if len(block.offsets) else FLOAT_PANEL_ROWS
 
     def part(span: slice) -> Block:
         inside = slice(span.start * height, span.stop * height)
-        its_rows = rows if len(members) else Rows(*(matrix[inside] for matrix in rows))
-        return Block(first_id + inside.start, its_rows, members[inside], words[span], gates[span], offsets[inside])
+        rows = block.rows if len(block.members) else Rows(*(matrix[inside] for matrix in block.rows))
+        packed = block.words[span], block.gates[span], block.offsets[inside]
+        return Block(block.first_id + inside.start, rows, block.members[inside], *packed)
 
-    def fill(block: Block) -> None:
-        _fill(metric, grid, block, np.empty(columns), np.zeros(4 * words_in_row(columns, packing), np.uint8))
+    return [block, *map(part, split_evenly(len(block.words), threads, len(block.words)))]
 
-    parts = [part(span) for span in split_evenly(panels, threads, panels)]
-    if packing != Packing.NONE:
-        in_parallel(fill, parts, threads if count * columns > 100_000 else 1)
-    return [part(slice(0, panels)), *parts]
+
+def fill(block: Block, places: Array, metric: int, grid: Grid, packing: Packing, threads: int) -> None:
+    """Pack the block's rows at these places."""
+    columns = len(grid.centre)
+
+    def fill_span(span: slice) -> None:
+        codes = np.zeros(4 * words_in_row(columns, packing), np.uint8)
+        _fill(metric, grid, block, places[span], np.empty(columns), codes)
+
+    threads = threads if len(places) * columns > 100_000 else 1
+    in_parallel(fill_span, split_evenly(len(places), threads, len(places), CODED_PANEL_ROWS), threads)
 
 
 @kernel
-def _fill(metric: int, grid: Grid, block: Block, values: Array, codes: Array) -> None:
+def _fill(metric: int, grid: Grid, block: Block, places: Array, values: Array, codes: Array) -> None:
     words = block.words
     gates = block.gates
     code_words = codes.view(np.int32)
     doubles = words.view(np.float64)
     members = block.members
-    for row in range(block_size(block)):
+    for row in places:
         if row + 1 < len(members):
             fetch_row(block.rows, members[row + 1])
         load_row(block.rows, members[row] if len(members) else row, metric, values)

@@ -1,25 +1,19 @@
-"""The clustered scan from Python: the build, and the chunks and threads of a search."""
+"""The clustered scan from Python: the chunks and threads of a search."""
 
 import copy
 import math
+from functools import cached_property
 
 import numpy as np
 
 from nearbench.base.arrays import Array, Vectors, read_only
-from nearbench.base.errors import Unsupported
-from nearbench.base.metrics import METRICS
 from nearbench.base.threads import in_parallel, split_evenly
-from nearbench.kernels.clustered.kmeans import ROWS_IN_CELL, build_cells
-from nearbench.kernels.clustered.neighbourhoods import narrow_gap, sample_neighbourhoods
-from nearbench.kernels.clustered.originals import keep_originals
+from nearbench.kernels.clustered.kmeans import ROWS_IN_CELL
 from nearbench.kernels.clustered.search import Cells, Scratch, new_scratch, search
-from nearbench.kernels.clustered.space import Space
 from nearbench.kernels.clustered.subset import FewRows, with_rows_only
 from nearbench.kernels.exact import ExactScan
 from nearbench.kernels.pinned import Pinned, Spares
 
-# The index may take this share of the float32 rows' bytes before it stops spilling.
-_MEMORY_SHARE = 0.68
 # Starting a thread costs about as much as reading this many cells, or measuring this many rows.
 _WORTH_A_THREAD = 3000
 # The queries of a chunk share their readings of cells, and their shortlists should stay in the cache.
@@ -30,24 +24,19 @@ _FEW_PER_ROOT = 12
 
 
 class ClusteredScan:
-    """Approximate search of checked float32 rows, by euclidean distance, cosine or inner product."""
+    """The search of cells as they stand."""
 
-    def __init__(self, vectors: Vectors, metric: str, threads: int, dimensions: int | None = None) -> None:
-        if len(vectors) >= 2**31:
-            raise Unsupported(f"the clustered scan takes fewer than 2^31 rows, not {len(vectors)}")
-        number = METRICS[metric].kernel
-        neighbourhoods = sample_neighbourhoods(vectors, metric, threads)
-        originals = keep_originals(vectors, number, narrow_gap(neighbourhoods), threads)
-        space = Space(vectors, number, neighbourhoods, dimensions)
-        projector = space.projector()
-        spare_bytes = _MEMORY_SHARE * vectors.nbytes - sum(part.nbytes for part in (*originals.rows, projector.panels))
-        directory, lists = build_cells(number, *space.place(vectors, threads), spare_bytes, threads)
-        self._cells = Pinned(Cells(number, projector, directory, lists, originals))
-        self._rows = len(vectors)
+    def __init__(self, cells: Cells, metric: str, threads: int) -> None:
+        self._cells = Pinned(cells)
+        self._rows = len(cells.originals.matrix)
+        self._metric = metric
         self._threads = threads
         self._spares: Spares[Scratch] = Spares()
-        self._exact = ExactScan(max(originals.rows, key=len), metric, threads, keep=False)
         self._cells_per_probe = 1.0
+
+    @cached_property
+    def _exact(self) -> ExactScan:
+        return ExactScan(self._cells.record.originals.matrix, self._metric, self._threads, keep=False)
 
     def among(self, ids: Array) -> "ClusteredScan | FewRows":
         """A search of only these rows, which rise and are not none. A probe then stands for a full cell's worth."""

@@ -21,6 +21,7 @@ from nearbench.kernels.clustered.directory import (
     new_route,
     typical_contrasts,
 )
+from nearbench.kernels.clustered.editing import GONE
 from nearbench.kernels.clustered.lists import Lists, member_bytes, pack_lists, squared_gap
 from nearbench.kernels.compile import inlined, kernel
 from nearbench.kernels.exact import ExactScan
@@ -40,6 +41,14 @@ _PRODUCT_REACH = 0.25
 class Clusters(NamedTuple):
     centres: Array
     homes: Array  # each point's cluster
+
+
+class Layout(NamedTuple):
+    """What later changes need to know of a build."""
+
+    cells: Array  # (rows, 2): each row's home, and the cell that it spills to or GONE
+    groups: Clusters
+    worst_spill: float  # the largest loss of a row that has spilled
 
 
 class Choices(NamedTuple):
@@ -129,11 +138,15 @@ def _choose(directory: Directory, centres: Array, points: Array, route: Route, c
                 choices.losses[row] = loss
 
 
-def _choose_cells(points: Array, centres: Array, among: int, threads: int) -> Choices:
-    groups = _group(centres, threads)
+def plain_directory(centres: Array, groups: Clusters, threads: int) -> Directory:
+    """It finds the cells whose centres are nearest, whatever the metric."""
     no_biases = np.zeros(len(centres), np.float32)
     group_biases = no_biases[: len(groups.centres)]
-    directory = new_directory(False, centres, no_biases, groups.centres, group_biases, groups.homes, threads)
+    return new_directory(False, centres, no_biases, groups.centres, group_biases, groups.homes, threads)
+
+
+def _choose_cells(points: Array, centres: Array, directory: Directory | None, among: int, threads: int) -> Choices:
+    directory = directory or plain_directory(centres, _group(centres, threads), threads)
     choices = Choices(np.empty(len(points), np.int64), np.empty(len(points), np.int64), np.empty(len(points)))
 
     def choose(chunk: slice) -> None:
@@ -148,16 +161,25 @@ def _choose_cells(points: Array, centres: Array, among: int, threads: int) -> Ch
     return choices
 
 
-def build_cells(metric: int, points: Array, biases: Array, most_bytes: float, threads: int) -> tuple[Directory, Lists]:
+def cells_for(points: Array, centres: Array, directory: Directory, worst_spill: float, threads: int) -> Array:
+    """For new rows, what `Layout.cells` holds for the others."""
+    choices = _choose_cells(points, centres, directory, _FINAL_CHOICES, threads)
+    seconds = np.where(choices.losses <= worst_spill, choices.seconds, GONE)
+    return np.stack([choices.homes, seconds], axis=1, dtype=np.int32)
+
+
+def build_cells(
+    metric: int, points: Array, biases: Array, most_bytes: float, threads: int
+) -> tuple[Directory, Lists, Layout]:
     """Rows spill to a second cell while all stays within `most_bytes`. Those that it serves best go first."""
     rows, dimensions = points.shape
     by_product = metric == INNER_PRODUCT
 
     def nearest(centres: Array) -> Array:
-        return _choose_cells(points, centres, _ROUGH_CHOICES, threads).homes
+        return _choose_cells(points, centres, None, _ROUGH_CHOICES, threads).homes
 
     rough = _cluster(points, ROWS_IN_CELL, nearest)
-    choices = _choose_cells(points, rough.centres, _FINAL_CHOICES, threads)
+    choices = _choose_cells(points, rough.centres, None, _FINAL_CHOICES, threads)
     is_used = np.bincount(choices.homes, minlength=len(rough.centres)) > 0
     groups = _group(rough.centres[is_used], threads)
     # Cells are numbered group by group, so that a scan of groups meets them in rising order.
@@ -175,11 +197,15 @@ def build_cells(metric: int, points: Array, biases: Array, most_bytes: float, th
     if not by_product:
         directory = directory._replace(contrasts=typical_contrasts(points, cells.centres, cell_biases))
 
-    spare_bytes = most_bytes - cells.centres.nbytes - directory.groups.panels.nbytes
+    cells_of_rows = np.full((rows, 2), GONE, np.int32)
+    spare_bytes = most_bytes - cells.centres.nbytes - directory.groups.panels.nbytes - cells_of_rows.nbytes
     spare_lanes = len(order) * NARROW_PANEL_ROWS // 2
     room = max(0, int(spare_bytes / member_bytes(dimensions)) - rows - spare_lanes)
     able = np.flatnonzero(np.isfinite(choices.losses) & is_used[choices.seconds])
     spilled = able[np.argsort(choices.losses[able], kind="stable")[:room]]
     ids = np.concatenate([np.arange(rows), spilled])
     homes = np.concatenate([cells.homes, numbers[choices.seconds[spilled]]])
-    return directory, pack_lists(by_product, cells.centres, points, biases, ids, homes, threads)
+    cells_of_rows[:, 0] = cells.homes
+    cells_of_rows[spilled, 1] = homes[rows:]
+    layout = Layout(cells_of_rows, groups, float(choices.losses[spilled].max(initial=-np.inf)))
+    return directory, pack_lists(by_product, cells.centres, points, biases, ids, homes, threads), layout

@@ -24,9 +24,9 @@ from nearbench.kernels.tile import LANES, NARROW_PANEL_ROWS, TILE_QUERIES, nibbl
 
 # A panel's codes are followed by three more words for each member. Spare lanes have an infinite offset.
 _SCALE = 0
-_OFFSET = 1
-_ID = 2
-_FIELDS = 3
+OFFSET = 1
+ID = 2
+FIELDS = 3
 # The best step for 16 even levels of a normal variable, in standard deviations (Max, 1960).
 _ROW_STEP = 0.3352
 _MIDDLE_CODE = 7.5
@@ -40,8 +40,16 @@ class Lists(NamedTuple):
     by_product: bool
     centres: Array  # (lists, dimensions) float32
     starts: Array  # (lists + 1,): each list's first panel
-    panels: Array  # (panels, dimensions / 8 + _FIELDS, NARROW_PANEL_ROWS) int32
+    panels: Array  # (panels, dimensions / 8 + FIELDS, NARROW_PANEL_ROWS) int32
     visits: Array  # every word of the codes, in the form that tiles take
+
+
+class Members(NamedTuple):
+    """Where points are to be put."""
+
+    points: Array  # their numbers
+    homes: Array  # their lists
+    slots: Array  # their lanes, counted through all the panels
 
 
 class ScanScratch(NamedTuple):
@@ -55,27 +63,28 @@ class ScanScratch(NamedTuple):
 
 
 def member_bytes(dimensions: int) -> int:
-    return dimensions // 2 + 4 * _FIELDS
+    return dimensions // 2 + 4 * FIELDS
 
 
 def every_word(words: int) -> Array:
     return np.array([words, *range(words)], np.int32)
 
 
-def _empty_panels(sizes: Array, dimensions: int) -> tuple[Array, Array]:
+def empty_panels(sizes: Array, dimensions: int) -> tuple[Array, Array]:
     """The `starts` and `panels` for lists of these sizes."""
     starts = np.concatenate([[0], np.cumsum(-(-sizes // NARROW_PANEL_ROWS))])
-    panels = aligned_zeros((starts[-1], dimensions // 8 + _FIELDS, NARROW_PANEL_ROWS), np.int32)
-    panels.view(np.float32)[:, dimensions // 8 + _OFFSET] = np.inf
+    panels = aligned_zeros((starts[-1], dimensions // 8 + FIELDS, NARROW_PANEL_ROWS), np.int32)
+    panels.view(np.float32)[:, dimensions // 8 + OFFSET] = np.inf
     return starts, panels
 
 
 def with_members_only(lists: Lists, is_wanted: Array) -> tuple[Lists, Array]:
     """The same lists with only the members whose id is wanted, and their new sizes."""
-    words = lists.panels.shape[1] - _FIELDS
-    is_kept = is_wanted[lists.panels[:, words + _ID]] & (lists.panels.view(np.float32)[:, words + _OFFSET] < np.inf)
+    words = lists.panels.shape[1] - FIELDS
+    is_member = lists.panels.view(np.float32)[:, words + OFFSET] < np.inf
+    is_kept = is_member & is_wanted.take(lists.panels[:, words + ID], mode="clip")  # a spare lane has any id
     sizes = np.diff(np.concatenate([[0], is_kept.sum(axis=1).cumsum()])[lists.starts])
-    starts, panels = _empty_panels(sizes, lists.centres.shape[1])
+    starts, panels = empty_panels(sizes, lists.centres.shape[1])
     subset = lists._replace(starts=starts, panels=panels)
     _copy_kept(lists, is_kept, subset)
     return subset, sizes
@@ -102,16 +111,24 @@ def pack_lists(
     count, dimensions = centres.shape
     sizes = np.bincount(homes, minlength=count)
     edges = np.concatenate([[0], np.cumsum(sizes)])
-    starts, panels = _empty_panels(sizes, dimensions)
+    starts, panels = empty_panels(sizes, dimensions)
     lists = Lists(by_product, aligned_zeros(centres.shape, np.float32), starts, panels, every_word(dimensions // 8))
     lists.centres[:] = centres
-    members = ids[np.argsort(homes, kind="stable")]
+    order = np.argsort(homes, kind="stable")
+    homes = homes[order]
+    slots = NARROW_PANEL_ROWS * starts[homes] + np.arange(len(homes)) - edges[homes]
+    fill_slots(lists, Members(ids[order], homes, slots), points, biases, 0, threads)
+    return lists
+
+
+def fill_slots(lists: Lists, members: Members, points: Array, biases: Array, first_id: int, threads: int) -> None:
+    """The first of the points has the id `first_id`."""
 
     def fill(span: slice) -> None:
-        _fill(lists, span.start, span.stop, edges, members, points, biases, np.empty(dimensions, np.int32))
+        part = Members(*(column[span] for column in members))
+        _fill(lists, part, points, biases, first_id, np.empty(points.shape[1], np.int32))
 
-    in_parallel(fill, split_evenly(count, threads, 256, 64), threads)
-    return lists
+    in_parallel(fill, split_evenly(len(members.slots), threads, 16_384, 2048), threads)
 
 
 @inlined
@@ -132,36 +149,33 @@ def _product(left: Array, right: Array) -> float:
 
 
 @kernel
-def _fill(
-    lists: Lists, first: int, last: int, edges: Array, members: Array, points: Array, biases: Array, codes: Array
-) -> None:
+def _fill(lists: Lists, members: Members, points: Array, biases: Array, first_id: int, codes: Array) -> None:
     dimensions = len(codes)
     words = dimensions // 8
     floats = lists.panels.view(np.float32)
-    for number in range(first, last):
-        centre = lists.centres[number]
-        for place in range(edges[number + 1] - edges[number]):
-            member = members[edges[number] + place]
-            point = points[member]
-            squares = squared_gap(point, centre)
-            per_step = lanes.filled(1 / (_ROW_STEP * np.sqrt(squares / dimensions) + 1e-30))
-            products = lanes.filled(0.0)
-            for start in range(0, dimensions, LANES):
-                residual = lanes.load(point, start) - lanes.load(centre, start)
-                level = residual * per_step + lanes.filled(_MIDDLE_CODE)
-                code = lanes.rounded(lanes.lesser(lanes.greater(level, lanes.filled(0.0)), lanes.filled(15.0)))
-                lanes.store(codes, start, code)
-                products += residual * (lanes.as_floats(code) - lanes.filled(_MIDDLE_CODE))
-            panel = lists.starts[number] + place // NARROW_PANEL_ROWS
-            lane = place % NARROW_PANEL_ROWS
-            for word in range(words):
-                bits = 0
-                for byte in range(4):
-                    bits |= (codes[8 * word + byte] | codes[8 * word + 4 + byte] << 4) << 8 * byte
-                lists.panels[panel, word, lane] = bits
-            floats[panel, words + _SCALE, lane] = squares / lanes.total(products) if squares else 0.0
-            floats[panel, words + _OFFSET, lane] = biases[member] + (0.0 if lists.by_product else squares)
-            lists.panels[panel, words + _ID, lane] = member
+    for place in range(len(members.slots)):
+        member = members.points[place]
+        point = points[member]
+        centre = lists.centres[members.homes[place]]
+        squares = squared_gap(point, centre)
+        per_step = lanes.filled(1 / (_ROW_STEP * np.sqrt(squares / dimensions) + 1e-30))
+        products = lanes.filled(0.0)
+        for start in range(0, dimensions, LANES):
+            residual = lanes.load(point, start) - lanes.load(centre, start)
+            level = residual * per_step + lanes.filled(_MIDDLE_CODE)
+            code = lanes.rounded(lanes.lesser(lanes.greater(level, lanes.filled(0.0)), lanes.filled(15.0)))
+            lanes.store(codes, start, code)
+            products += residual * (lanes.as_floats(code) - lanes.filled(_MIDDLE_CODE))
+        panel = members.slots[place] // NARROW_PANEL_ROWS
+        lane = members.slots[place] % NARROW_PANEL_ROWS
+        for word in range(words):
+            bits = 0
+            for byte in range(4):
+                bits |= (codes[8 * word + byte] | codes[8 * word + 4 + byte] << 4) << 8 * byte
+            lists.panels[panel, word, lane] = bits
+        floats[panel, words + _SCALE, lane] = squares / lanes.total(products) if squares else 0.0
+        floats[panel, words + OFFSET, lane] = biases[member] + (0.0 if lists.by_product else squares)
+        lists.panels[panel, words + ID, lane] = first_id + member
 
 
 def new_scan_scratch(queries: int, probes: int, lists: int, dimensions: int) -> ScanScratch:
@@ -224,7 +238,7 @@ def _round_queries(points: Array, queries: Array, centre: Array, by_product: boo
 
 @inlined
 def _take_scores(panels: Array, scratch: ScanScratch, member: int, shortlists: Shortlists, query: int) -> None:
-    words = panels.shape[1] - _FIELDS
+    words = panels.shape[1] - FIELDS
     base = lanes.filled(scratch.bases[member])
     weight = lanes.filled(scratch.weights[member])
     bar = lanes.filled(shortlists.bars[query])
@@ -235,8 +249,8 @@ def _take_scores(panels: Array, scratch: ScanScratch, member: int, shortlists: S
         for start in range(0, NARROW_PANEL_ROWS, LANES):
             first = (panel * panels.shape[1] + words) * NARROW_PANEL_ROWS + start
             scales = lanes.bits_as_floats(lanes.load(panels, first + _SCALE * NARROW_PANEL_ROWS))
-            offsets = lanes.bits_as_floats(lanes.load(panels, first + _OFFSET * NARROW_PANEL_ROWS))
-            ids = lanes.load(panels, first + _ID * NARROW_PANEL_ROWS)
+            offsets = lanes.bits_as_floats(lanes.load(panels, first + OFFSET * NARROW_PANEL_ROWS))
+            ids = lanes.load(panels, first + ID * NARROW_PANEL_ROWS)
             sums = lanes.load(scratch.sums, (panel * TILE_QUERIES + member) * NARROW_PANEL_ROWS + start)
             scores = offsets + base - lanes.as_floats(sums) * scales * weight
             count = append(kept_scores, kept_ids, count, scores, ids, lanes.under(scores, bar))
@@ -250,7 +264,7 @@ def scan_lists(lists: Lists, points: Array, shortlists: Shortlists, length: int,
     for query in range(len(points)):
         clear(shortlists, query)
     panels = lists.panels
-    words = panels.shape[1] - _FIELDS
+    words = panels.shape[1] - FIELDS
     pair = 0
     while pair < pairs:
         number = np.uint32(scratch.pair_lists[pair])

@@ -28,6 +28,7 @@ _BLUR = 0.45
 _SHARP_ROWS = 0.8
 # Neighbours share about half of what the axes leave out, so this much of it counts towards their distance.
 _UNSHARED = 0.5
+_SURE_SHARE = 0.01
 # Values are clipped here, in units of a typical row's length, so that float32 squares stay finite.
 FARTHEST = 1e12
 
@@ -128,8 +129,7 @@ class Space:
             if self._metric == INNER_PRODUCT:
                 return
             scaled -= self._mean
-            scaled -= (points[block] - self._mean @ self._axes) @ self._axes.T
-            biases[block] = _UNSHARED * np.einsum("ij,ij->i", scaled, scaled)
+            biases[block] = _UNSHARED * self._left_out(scaled, points[block] - self._mean @ self._axes)
             if self._metric == COSINE:
                 # A zero row lies at 1 from a unit query, but must rank as if it lay at √2.
                 biases[block][~vectors[block].any(axis=1)] += self._gain**2
@@ -137,6 +137,16 @@ class Space:
         with one_blas_thread():
             in_parallel(place_block, list(row_blocks(vectors)), threads)
         return points, biases
+
+    def _left_out(self, rows: Vectors, points: Array) -> Array:
+        """The squared length that the axes miss, for centred rows and their points."""
+        whole = np.einsum("ij,ij->i", rows, rows)
+        left_out = whole - np.einsum("ij,ij->i", points, points)
+        # Where that difference is mostly rounding, the rest of the row is worked out, at the cost of a product.
+        is_unsure = left_out < _SURE_SHARE * whole
+        rest = rows[is_unsure] - points[is_unsure] @ self._axes.T
+        left_out[is_unsure] = np.einsum("ij,ij->i", rest, rest)
+        return left_out
 
     def projector(self) -> Projector:
         panels = float_panels(-self._axes.T)
