@@ -13,6 +13,7 @@ from nearbench import (
     OwnColumns,
     ScratchFolder,
     Settings,
+    SharedSetting,
     Unsupported,
     Vectors,
     Where,
@@ -56,13 +57,14 @@ class Chroma:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.scratch = self.open.enter_context(ScratchFolder())
         self._connect()
-        self.open.callback(lambda: self.client.close())
+        self.open.callback(lambda: self.database.close())
         self.ef_search = 100
+        self.effort = SharedSetting()
         hnsw = self.options | {"space": METRICS[metric], "num_threads": threads, "ef_search": self.ef_search}
         hnsw["sync_threshold"] = min(1000, max(2, len(vectors)))  # so that even a small graph reaches its file
-        self.rows = self.client.create_collection("rows", configuration={"hnsw": hnsw}, embedding_function=None)
+        self.rows = self.database.create_collection("rows", configuration={"hnsw": hnsw}, embedding_function=None)
         with pool_size(threads, "RAYON_NUM_THREADS"):
-            for chunk in split_evenly(len(vectors), 1, self.client.get_max_batch_size()):
+            for chunk in self._batches(len(vectors)):
                 ids = [str(number) for number in range(chunk.start, chunk.stop)]
                 self.rows.add(ids, vectors[chunk], self.columns.records(chunk) if self.columns.by_key else None)
         (header,) = Path(self.scratch.path).glob("*/header.bin")
@@ -70,9 +72,20 @@ class Chroma:
         if indexed != len(vectors):
             raise Unsupported(f"Chroma's graph holds {indexed} of {len(vectors)} rows")
 
+    def _batches(self, rows: int) -> list[slice]:
+        return split_evenly(rows, 1, self.database.get_max_batch_size())
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        for chunk in self._batches(len(ids)):
+            self.rows.add(ids[chunk].astype(str).tolist(), vectors[chunk])
+
+    def delete(self, ids: Ids) -> None:
+        for chunk in self._batches(len(ids)):
+            self.rows.delete(ids[chunk].astype(str).tolist())
+
     def _connect(self) -> None:
         settings = chromadb.Settings(anonymized_telemetry=False)
-        self.client: Any = chromadb.PersistentClient(self.scratch.path, settings)
+        self.database: Any = chromadb.PersistentClient(self.scratch.path, settings)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
         return self._search(queries, k, ef_search, None)
@@ -83,15 +96,18 @@ class Chroma:
     def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 100) -> Ids:
         return self._search(queries, k, ef_search, where.form)
 
-    def _search(self, queries: Vectors, k: int, ef_search: int, passing: Any) -> Ids:
+    def _set_effort(self, ef_search: int) -> None:
         if ef_search != self.ef_search:
             # The graph reads this setting only when it is loaded.
             self.rows.modify(configuration={"hnsw": {"ef_search": ef_search}})
-            self.client.close()
+            self.database.close()
             self._connect()
-            self.rows = self.client.get_collection("rows", embedding_function=None)
+            self.rows = self.database.get_collection("rows", embedding_function=None)
             self.ef_search = ef_search
-        answers = self.rows.query(queries, n_results=k, where=passing, include=[])["ids"]
+
+    def _search(self, queries: Vectors, k: int, ef_search: int, passing: Any) -> Ids:
+        with self.effort.at(ef_search, self._set_effort):
+            answers = self.rows.query(queries, n_results=k, where=passing, include=[])["ids"]
         return padded((list(map(int, answer)) for answer in answers), k)
 
     def memory_bytes(self) -> int:

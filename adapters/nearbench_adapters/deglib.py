@@ -60,8 +60,39 @@ class Deglib:
             self.parts: tuple[Any, ...] = graph, quantizer, FloatSpace.create(columns, exact), rows
         else:
             self.parts = graph.to_readonly(), None, None, None
+        self.builder: Any = None
+        self._make_searcher()
+
+    def _make_searcher(self) -> None:
         self.searcher = deglib.create_searcher(*self.parts)
-        self.searcher.optimize(min(256, len(rows) // 16), num_threads=threads)
+        if not self.builder:  # the entry points that it chooses might be deleted
+            self.searcher.optimize(min(256, self.parts[0].size() // 16), num_threads=self.threads)
+
+    def _changeable(self) -> Any:
+        if not self.builder:
+            graph = self.parts[0].to_dynamic()
+            self.parts = graph, *self.parts[1:]
+            self.builder = deglib.GraphBuilder(graph, self.seed, deglib.builder.OptimizationTarget.StreamingData)
+        return self.builder
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        builder = self._changeable()
+        graph, quantizer, space, originals = self.parts
+        rows = self._prepared(vectors)
+        if quantizer:
+            self.parts = graph, quantizer, space, np.concatenate([originals, rows])
+        builder.add_entry(ids.astype(np.uint32), quantizer.quantize(rows) if quantizer else rows)
+        builder.build()
+        self._make_searcher()
+
+    def delete(self, ids: Ids) -> None:
+        if self.parts[0].size() - len(ids) <= self.edges:
+            raise Unsupported(f"deglib needs more rows than its {self.edges} edges")
+        builder = self._changeable()
+        for number in ids.tolist():
+            builder.remove_entry(number)
+        builder.build()
+        self._make_searcher()
 
     def _prepared(self, rows: Vectors) -> Vectors:
         return widened(unit_rows(rows) if self.normalises else rows, LEAST_COLUMNS)

@@ -1,6 +1,17 @@
 import numpy as np
 
-from nearbench import Count, Ids, ScratchFolder, Settings, Unsupported, Vectors, counted, effort_ladder, unit_rows
+from nearbench import (
+    Count,
+    Ids,
+    ScratchFolder,
+    Settings,
+    Unsupported,
+    Vectors,
+    check_expected,
+    counted,
+    effort_ladder,
+    unit_rows,
+)
 
 MOST_COUNTED = 4096
 
@@ -16,6 +27,10 @@ class Diskann:
         self.degree = degree
         self.complexity = max(build_complexity, degree)
         self.alpha = alpha
+        self.most_rows = 0  # of an index that will change
+
+    def expect_updates(self, most_rows: int) -> None:
+        self.most_rows = most_rows
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         import diskannpy
@@ -24,12 +39,36 @@ class Diskann:
             raise Unsupported("DiskANN needs at least 2 rows")
         self.normalises = metric == "cosine"
         self.threads = threads
+        if self.most_rows:
+            shape = np.float32, vectors.shape[1], max(self.most_rows, len(vectors))
+            self.index = diskannpy.DynamicMemoryIndex(
+                "l2",
+                *shape,
+                self.complexity,
+                self.degree,
+                alpha=self.alpha,
+                num_threads=threads,
+                search_threads=threads,
+            )
+            self.insert(np.arange(len(vectors)), vectors)
+            return
         with ScratchFolder() as scratch:
             rows = self._prepared(vectors)
             diskannpy.build_memory_index(rows, "l2", scratch.path, self.complexity, self.degree, threads, self.alpha)
             self.index = diskannpy.StaticMemoryIndex(scratch.path, threads, self.complexity)
 
         self.reachable = self._reachable(rows)
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        """Its own ids start at 1."""
+        check_expected(self.most_rows > 0, "DiskANN")
+        self.index.batch_insert(self._prepared(vectors), (ids + 1).astype(np.uint32), self.threads)
+
+    def delete(self, ids: Ids) -> None:
+        check_expected(self.most_rows > 0, "DiskANN")
+        for number in ids.tolist():
+            self.index.mark_deleted(number + 1)
+        self.index.consolidate_delete()
 
     def _reachable(self, rows: Vectors) -> int:
         """Among many copies, a search can reach only some rows. DiskANN leaves garbage in the rest of an answer."""
@@ -45,6 +84,8 @@ class Diskann:
     def search(self, queries: Vectors, k: int, *, complexity: Count = 64) -> Ids:
         threads = min(self.threads, len(queries))
         ids = self.index.batch_search(self._prepared(queries), k, max(complexity, k), threads)[0].astype(np.int64)
+        if self.most_rows:
+            return ids - 1
         ids[:, self.reachable :] = -1
         return ids
 

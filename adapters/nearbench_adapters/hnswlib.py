@@ -1,7 +1,7 @@
 import hnswlib
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors, Where, as_many_as_found, effort_ladder, padded
+from nearbench import Count, Ids, Settings, SharedSetting, Vectors, Where, as_many_as_found, effort_ladder, padded
 
 METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 
@@ -16,13 +16,26 @@ class Hnswlib:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.index = hnswlib.Index(METRICS[metric], vectors.shape[1])
-        self.index.init_index(len(vectors), **self.options)
+        self.index.init_index(len(vectors), allow_replace_deleted=True, **self.options)
         self.index.set_num_threads(threads)
         self.index.add_items(vectors, np.arange(len(vectors)))
+        self.live = len(vectors)
+        self.effort = SharedSetting()
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self.live += len(ids)
+        if self.live > self.index.max_elements:
+            self.index.resize_index(max(self.live, self.index.max_elements * 9 // 8))
+        self.index.add_items(vectors, ids, replace_deleted=True)
+
+    def delete(self, ids: Ids) -> None:
+        for number in ids.tolist():
+            self.index.mark_deleted(number)
+        self.live -= len(ids)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
-        self.index.set_ef(ef_search)
-        return as_many_as_found(lambda rows, count: self.index.knn_query(rows, count)[0], queries, k, RuntimeError)
+        with self.effort.at(ef_search, self.index.set_ef):
+            return as_many_as_found(lambda rows, count: self.index.knn_query(rows, count)[0], queries, k, RuntimeError)
 
     def prepare_filter(self, where: Where) -> object:
         return where.mask.tobytes().__getitem__
@@ -32,8 +45,8 @@ class Hnswlib:
             # The filter needs the GIL, so its authors advise one thread.
             return self.index.knn_query(rows, count, num_threads=1, filter=where.form)[0]
 
-        self.index.set_ef(ef_search)
-        return padded(as_many_as_found(search, queries, min(k, len(where.ids)), RuntimeError), k)
+        with self.effort.at(ef_search, self.index.set_ef):
+            return padded(as_many_as_found(search, queries, min(k, len(where.ids)), RuntimeError), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from datetime import timedelta
 from typing import Any, Literal
 
 import lancedb
@@ -17,6 +18,7 @@ from nearbench import (
     Unsupported,
     Vectors,
     Where,
+    check_expected,
     effort_ladder,
     padded,
     pool_size,
@@ -33,10 +35,10 @@ METHODS: dict[str, Any] = {
 }
 
 
-def _by_query(found: Any, queries: int) -> list[Ids]:
+def _by_query(found: Any, key: str, queries: int) -> list[Ids]:
     """The rows of a batch come mixed, and those of a single query have no number."""
     owners = found["query_index"].to_numpy() if queries > 1 else np.zeros(len(found), int)
-    ids = found["_rowid"].to_numpy()[np.lexsort((found["_distance"].to_numpy(), owners))]
+    ids = found[key].to_numpy()[np.lexsort((found["_distance"].to_numpy(), owners))]
     return np.split(ids, np.bincount(owners, minlength=queries).cumsum()[:-1])
 
 
@@ -72,11 +74,16 @@ class Lancedb:
         self.options = {"num_partitions": lists} | ({"m": m} if m else {})
         if m and method != "hnsw_sq":
             raise Unsupported("LanceDB takes m only for hnsw_sq")
+        self.will_change = False
         self.open = ExitStack()
         self.columns = OwnColumns({})
 
     def set_attributes(self, columns: dict[str, Column]) -> None:
         self.columns = OwnColumns(columns)
+
+    def expect_updates(self, most_rows: int) -> None:
+        """Its own row ids change when it compacts its files, so the table then needs a column of ours."""
+        self.will_change = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
@@ -85,6 +92,8 @@ class Lancedb:
         self.at_once = 1 if threads == 1 else 100
         self.scratch = self.open.enter_context(ScratchFolder())
         table = {"vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), columns)}
+        if self.will_change:
+            table["id"] = np.arange(rows)
         for key, column in self.columns.by_key.items():
             table[key] = pa.array(column.cells(), pa.list_(pa.int64()) if column.holds_lists else pa.int64())
         with pool_size(threads, "LANCE_CPU_THREADS", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"):
@@ -99,9 +108,21 @@ class Lancedb:
         if "ANN" not in self._query(vectors[:1], 1).explain_plan():
             raise RuntimeError("LanceDB's planner does not use the index for this search")
 
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        check_expected(self.will_change, "LanceDB")
+        rows = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        self.table.add(pa.table({"vector": rows, "id": ids}))
+        # Until then, every search scans the new rows.
+        self.table.optimize(cleanup_older_than=timedelta(0))
+
+    def delete(self, ids: Ids) -> None:
+        check_expected(self.will_change, "LanceDB")
+        self.table.delete(f"id IN ({', '.join(map(str, ids.tolist()))})")
+
     def _query(self, queries: Vectors, k: int) -> Any:
         query: Any = self.table.search(queries)
-        return query.distance_type(self.metric).limit(k).select(["_distance"]).with_row_id(True)
+        query = query.distance_type(self.metric).limit(k)
+        return query.select(["id", "_distance"]) if self.will_change else query.select(["_distance"]).with_row_id(True)
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 20, ef_search: Count = 1, refine: Count = 2) -> Ids:
         return self._search(queries, k, None, probes, ef_search, refine)
@@ -120,7 +141,7 @@ class Lancedb:
             query = self._query(queries[chunk], k).nprobes(probes).refine_factor(refine).ef(max(ef_search, k * refine))
             if passing:
                 query = query.where(passing, prefilter=True)
-            answers += _by_query(query.to_arrow(), chunk.stop - chunk.start)
+            answers += _by_query(query.to_arrow(), "id" if self.will_change else "_rowid", chunk.stop - chunk.start)
         return padded(answers, k)
 
     def memory_bytes(self) -> int:

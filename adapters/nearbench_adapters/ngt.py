@@ -4,7 +4,18 @@ import ngtpy
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nearbench import Count, Ids, ScratchFolder, Settings, Vectors, padded, unit_rows
+from nearbench import (
+    Count,
+    Ids,
+    ScratchFolder,
+    Settings,
+    SharedSetting,
+    Unsupported,
+    Vectors,
+    check_expected,
+    padded,
+    unit_rows,
+)
 
 METRICS = {"euclidean": "L2", "manhattan": "L1", "cosine": "L2", "inner_product": "Inner Product"}
 POOLS = ThreadpoolController()
@@ -18,6 +29,11 @@ class Ngt:
     def __init__(self, graph: Literal["anng", "onng"] = "anng", edges: Count = 10) -> None:
         self.graph = graph
         self.edges = edges
+        self.will_change = False
+
+    def expect_updates(self, most_rows: int) -> None:
+        # Removing a row needs edges that run both ways, and an ONNG's do not.
+        self.will_change = self.graph == "anng"
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.normalises = metric == "cosine"
@@ -34,18 +50,47 @@ class Ngt:
                 optimizer.set_processing_modes(True, False, False, False)
                 optimizer.execute(path, f"{scratch.path}/onng")
             # Read-only, it keeps its edges in a form that is quicker to search.
-            self.index = ngtpy.Index(f"{scratch.path}/{self.graph}", read_only=True, log_disabled=True)
+            self.index = ngtpy.Index(f"{scratch.path}/{self.graph}", read_only=not self.will_change, log_disabled=True)
+        self.margin = SharedSetting()
+        # NGT gives a removed row's number to a later one.
+        self.theirs = {number: number for number in range(len(vectors) if self.will_change else 0)}
+        self.ours = dict(self.theirs)
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self._check_changeable()
+        for number, row in zip(ids.tolist(), self._prepared(vectors), strict=True):
+            self.theirs[number] = self.index.insert(row)
+            self.ours[self.theirs[number]] = number
+        with POOLS.limit(limits=self.threads):
+            self.index.build_index(self.threads)
+
+    def delete(self, ids: Ids) -> None:
+        self._check_changeable()
+        for number in ids.tolist():
+            self.index.remove(self.theirs.pop(number))
+
+    def _check_changeable(self) -> None:
+        if self.graph == "onng":
+            raise Unsupported("an ONNG is made from a finished graph, and cannot change")
+        check_expected(self.will_change, "NGT")
 
     def _prepared(self, rows: Vectors) -> Vectors:
         return unit_rows(rows) if self.normalises else rows
 
     def search(self, queries: Vectors, k: int, *, epsilon: float = 0.1) -> Ids:
-        queries = self._prepared(queries)
+        found = self._search(self._prepared(queries), k, epsilon)
+        if not self.will_change:
+            return found
+        return np.array([self.ours.get(number, -1) for number in found.ravel().tolist()]).reshape(found.shape)
+
+    def _set_margin(self, epsilon: float) -> None:
+        self.index.set(epsilon=epsilon)
+
+    def _search(self, queries: Vectors, k: int, epsilon: float) -> Ids:
         if len(queries) == 1:
             return padded([self.index.search(queries[0], k, epsilon, with_distance=False)], k)
         results = ngtpy.BatchResults()
-        self.index.set(epsilon=epsilon)
-        with POOLS.limit(limits=self.threads):
+        with self.margin.at(epsilon, self._set_margin), POOLS.limit(limits=self.threads):
             self.index.batch_search(queries, results, k, with_distance=False)
         ends = results.get_index()
         if ends[-1] == len(queries) * k:

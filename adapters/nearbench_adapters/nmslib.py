@@ -1,6 +1,6 @@
 import nmslib
 
-from nearbench import Count, Ids, Settings, Vectors, effort_ladder, padded
+from nearbench import Count, Ids, Settings, SharedSetting, Vectors, effort_ladder, padded
 
 METRICS = {
     "euclidean": "l2",
@@ -24,14 +24,12 @@ class Nmslib:
         self.index.addDataPointBatch(vectors)
         self.index.createIndex(self.options | {"indexThreadQty": threads})
         self.threads = threads
-        self.effort = 0
+        self.effort = SharedSetting()
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         # It would not raise its list of candidates to k by itself.
-        if self.effort != max(ef_search, k):
-            self.effort = max(ef_search, k)
-            self.index.setQueryTimeParams({"efSearch": self.effort})
-        answers = self.index.knnQueryBatch(queries, k, num_threads=min(self.threads, len(queries)))
+        with self.effort.at({"efSearch": max(ef_search, k)}, self.index.setQueryTimeParams):
+            answers = self.index.knnQueryBatch(queries, k, num_threads=min(self.threads, len(queries)))
         return padded((ids for ids, _ in answers), k)
 
     @staticmethod

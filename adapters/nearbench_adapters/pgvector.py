@@ -1,11 +1,25 @@
+import copy
 import struct
+import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import psycopg
 
-from nearbench import Column, Condition, Count, Ids, OwnColumns, Settings, Unsupported, Vectors, Where, padded
+from nearbench import (
+    Column,
+    Condition,
+    Count,
+    Ids,
+    OwnColumns,
+    Settings,
+    SharedSetting,
+    Unsupported,
+    Vectors,
+    Where,
+    padded,
+)
 
 METRICS = {"euclidean": "l2 <->", "manhattan": "l1 <+>", "cosine": "cosine <=>", "inner_product": "ip <#>"}
 MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.ProgramLimitExceeded)
@@ -14,6 +28,9 @@ MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.Pro
 # Wider rows than this can be indexed only in half precision.
 MOST_FULL_COLUMNS = 2000
 MOST_EF_SEARCH = 1000
+TEMPORARY = "pg_temp.nearbench"
+# Autovacuum passes over temporary tables. By default, it cleans others when this share of their rows is dead.
+MOST_DEAD = 0.2
 
 
 class VectorDumper(psycopg.adapt.Dumper):
@@ -38,7 +55,7 @@ def _condition(key: str, column: Column, test: Condition) -> Sql:
 
 
 class Pgvector:
-    """pgvector, on the PostgreSQL that the PG* variables name. It makes one temporary table."""
+    """pgvector, on the PostgreSQL that the PG* variables name. Its one table goes with its connection."""
 
     metrics = tuple(METRICS)
     variables = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGSERVICE", "PGDATABASE")
@@ -55,35 +72,91 @@ class Pgvector:
         self.lists = lists or 100
         self.options = ", ".join(f"{name} = {n:d}" for name, n in given.items() if n)
         self.columns = OwnColumns({})
+        self.most_rows = 0
+
+    def expect_updates(self, most_rows: int) -> None:
+        self.most_rows = most_rows
 
     def set_attributes(self, columns: dict[str, Column]) -> None:
         self.columns = OwnColumns(columns)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
-        storage = "vector" if columns <= MOST_FULL_COLUMNS else "halfvec"
-        kind = self._connect(storage)
+        self.storage = "vector" if columns <= MOST_FULL_COLUMNS else "halfvec"
+        self._connect()
         own = self.columns.by_key
-        self._make_room(rows, vectors.nbytes + sum(16 * (rows + len(column.codes)) for column in own.values()))
-        operators, self.operator = METRICS[metric].split()
-        self.applied: tuple[int | None, ...] = ()
+        most = max(rows, self.most_rows)
+        self._make_room(most, 4 * most * columns + sum(16 * (rows + len(column.codes)) for column in own.values()))
+        self.operators, self.operator = METRICS[metric].split()
+        self.table = TEMPORARY
+        self.live = rows
+        self.dead = 0
         types = {key: "integer[]" if column.holds_lists else "integer" for key, column in own.items()}
         others = "".join(f", {key} {name}" for key, name in types.items())
-        table = f"CREATE TEMP TABLE nearbench (id integer, embedding {storage}({columns}){others})"
-        index = f"CREATE INDEX nearbench_index ON pg_temp.nearbench USING {self.method}"
-        index += f" (embedding {storage}_{operators}_ops)"
+        self.layout = f"(id integer, embedding {self.storage}({columns}){others})"
         try:
-            self.server.execute(f"{table}; ALTER TABLE pg_temp.nearbench ALTER embedding SET STORAGE PLAIN")
-            with self.server.cursor().copy("COPY pg_temp.nearbench FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(["int4", kind.oid, *types.values()])
-                for row in zip(range(rows), vectors, *(column.cells() for column in own.values()), strict=True):
-                    copy.write_row(row)
-            self.server.execute(f"{index} WITH ({self.options})" if self.options else index)
+            self.server.execute(f"CREATE TEMP TABLE nearbench {self.layout}")
+            self.server.execute(f"ALTER TABLE {self.table} ALTER embedding SET STORAGE PLAIN")
+            self._copy_in(types, range(rows), vectors, *(column.cells() for column in own.values()))
+            self._create_index(self.table)
         except MISFITS as error:
             raise Unsupported(f"pgvector's {self.method}: {error.diag.message_primary}") from None
 
-    def _connect(self, storage: str) -> Any:
-        """Returns the server's description of the type `storage`."""
+    def _copy_in(self, types: dict[str, str], *columns: Any) -> None:
+        """`types` are those of the columns after the id and the vector."""
+        names = ", ".join(["id", "embedding", *types])
+        with self.server.cursor().copy(f"COPY {self.table} ({names}) FROM STDIN (FORMAT BINARY)") as stream:
+            stream.set_types(["int4", self.vector_type, *types.values()])
+            for row in zip(*columns, strict=True):
+                stream.write_row(row)
+
+    def _create_index(self, table: str) -> None:
+        index = f"CREATE INDEX {table.removeprefix('pg_temp.')}_index ON {table} USING {self.method}"
+        index += f" (embedding {self.storage}_{self.operators}_ops)"
+        self.server.execute(f"{index} WITH ({self.options})" if self.options else index)
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self._copy_in({}, ids.tolist(), vectors)
+        self.live += len(ids)
+
+    def delete(self, ids: Ids) -> None:
+        name = self.table.removeprefix("pg_temp.")
+        self.server.execute(f"CREATE INDEX IF NOT EXISTS {name}_ids ON {self.table} (id)")
+        self.server.execute(f"DELETE FROM {self.table} WHERE id = ANY(%s::integer[])", [ids.tolist()])
+        self.live -= len(ids)
+        self.dead += len(ids)
+        if self.dead > MOST_DEAD * self.live:
+            self.server.execute(f"VACUUM {self.table}")
+            self.dead = 0
+
+    def client(self) -> "Pgvector":
+        if self.table == TEMPORARY:
+            self._share_table()
+        client = copy.copy(self)
+        client._connect()
+        return client
+
+    def _share_table(self) -> None:
+        """No other connection can read a temporary table. They can read a table of a temporary type, which the
+        server still drops when this connection ends."""
+        table = f"nearbench_{uuid.uuid4().hex}"
+        try:
+            with self.server.transaction():
+                self.server.execute(f"CREATE TYPE pg_temp.nearbench_row AS {self.layout}")
+                self.server.execute(f"CREATE UNLOGGED TABLE {table} OF pg_temp.nearbench_row")
+                # With no policy, this hides the rows from other roles, whatever the schema grants them.
+                self.server.execute(f"ALTER TABLE {table} ALTER embedding SET STORAGE PLAIN, ENABLE ROW LEVEL SECURITY")
+                self.server.execute(f"INSERT INTO {table} SELECT * FROM {TEMPORARY}; DROP TABLE {TEMPORARY}")
+                self._create_index(table)
+        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.InvalidSchemaName) as error:
+            raise Unsupported(
+                f"pgvector's clients need a table that all can see: {error.diag.message_primary}"
+            ) from None
+        self.table = table
+
+    def _connect(self) -> None:
+        storage = self.storage
+        self.effort = SharedSetting()
         self.server: Any = psycopg.connect(autocommit=True, connect_timeout=10)
         found = self.server.execute("SELECT extversion FROM pg_extension WHERE extname = 'vector'").fetchone()
         if not found:
@@ -96,7 +169,7 @@ class Pgvector:
         self.scans_on = [int(part) for part in found[0].split(".")[:2]] >= [0, 8]
         if self.scans_on:  # until it has k rows
             self._set(**{"hnsw.iterative_scan": "strict_order", "ivfflat.iterative_scan": "relaxed_order"})
-        return kind
+        self.vector_type = kind.oid
 
     def _make_room(self, rows: int, vector_bytes: int) -> None:
         """For the table and the build. A setting that is high enough stays as it is."""
@@ -122,12 +195,13 @@ class Pgvector:
         return self._search(queries, k, where.form, ef_search, probes)
 
     def _search(self, queries: Vectors, k: int, passing: Sql, ef_search: int | None, probes: int | None) -> Ids:
-        nearest = f"SELECT id, embedding {self.operator} %b AS distance FROM pg_temp.nearbench {passing.text}"
+        nearest = f"SELECT id, embedding {self.operator} %b AS distance FROM {self.table} {passing.text}"
         nearest += f" ORDER BY 2 LIMIT {k:d}"
         select = f"SELECT id FROM ({nearest}) AS nearest"
         if self.method == "ivfflat":  # rows from further lists come out of order; "+ 0" makes the server sort again
             select += " ORDER BY distance + 0"
-        if self.applied != (k, ef_search, probes):
+
+        def apply(_: object) -> None:
             if (probes if self.method == "hnsw" else ef_search) or (ef_search or 0) > MOST_EF_SEARCH:
                 raise Unsupported(
                     f"pgvector's hnsw takes ef_search up to {MOST_EF_SEARCH}, and its ivfflat takes probes"
@@ -138,11 +212,12 @@ class Pgvector:
             effort = min(max(ef_search or 40, k), MOST_EF_SEARCH)
             self._set(**{"hnsw.ef_search": effort, "ivfflat.probes": probes or 1})
             plan = self.server.execute(f"EXPLAIN {select}", [queries[0], *passing.parameters]).fetchall()
-            if "nearbench_index" not in str(plan):
+            if "_index on " not in str(plan):
                 raise RuntimeError("PostgreSQL's planner does not use the index for this search")
-            self.applied = (k, ef_search, probes)
+
         cursor = self.server.cursor()
-        cursor.executemany(select, ([query, *passing.parameters] for query in queries), returning=True)
+        with self.effort.at((k, ef_search, probes), apply):
+            cursor.executemany(select, ([query, *passing.parameters] for query in queries), returning=True)
         answers = []
         for _ in queries:
             answers.append([number for (number,) in cursor.fetchall()])
@@ -154,7 +229,7 @@ class Pgvector:
             self.server.execute("SELECT set_config(%s, %s, false)", [name, str(value)])
 
     def memory_bytes(self) -> int:
-        return self.server.execute("SELECT pg_total_relation_size('pg_temp.nearbench')").fetchone()[0]
+        return self.server.execute("SELECT pg_total_relation_size(%s)", [self.table]).fetchone()[0]
 
     def close(self) -> None:
         if hasattr(self, "server"):

@@ -1,9 +1,13 @@
+from threading import Lock
 from typing import Literal
 
 import numba
 import pynndescent
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, writable
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_expected, writable
+
+# Its searches share their working memory.
+ONE_AT_A_TIME = Lock()
 
 
 class Pynndescent:
@@ -18,6 +22,10 @@ class Pynndescent:
         self.neighbors = neighbors
         self.quantization = None if quantization == "none" else quantization
         self.seed = seed
+        self.will_change = False
+
+    def expect_updates(self, most_rows: int) -> None:
+        self.will_change = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         if len(vectors) <= self.neighbors:
@@ -30,16 +38,23 @@ class Pynndescent:
             quantization=self.quantization,
             random_state=self.seed,
             n_jobs=self.threads,
-            compressed=True,
+            compressed=not self.will_change,
             parallel_batch_queries=True,
         )
+        self.index.prepare()
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        """It has no way to delete."""
+        check_expected(self.will_change, "PyNNDescent")
+        self.index.update(writable(vectors))
         self.index.prepare()
 
     def search(self, queries: Vectors, k: int, *, epsilon: float = 0.1) -> Ids:
         before = numba.get_num_threads()
         numba.set_num_threads(min(self.threads, len(queries)))
         try:
-            return self.index.query(writable(queries), k, epsilon, return_distances=False)
+            with ONE_AT_A_TIME:
+                return self.index.query(writable(queries), k, epsilon, return_distances=False)
         finally:
             numba.set_num_threads(before)
 

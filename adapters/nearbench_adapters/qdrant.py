@@ -78,6 +78,16 @@ class Qdrant:
         if (indexed := self.shard.info().indexed_vectors_count) != rows:
             raise RuntimeError(f"Qdrant indexed {indexed} of {rows} rows, and would scan the rest")
 
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        for chunk in split_evenly(len(ids), 1, 1000):
+            points = list(map(edge.Point, ids[chunk].tolist(), vectors[chunk].tolist()))
+            self.shard.update(edge.UpdateOperation.upsert_points(points))
+        self.shard.optimize()  # as a server does in the background
+
+    def delete(self, ids: Ids) -> None:
+        self.shard.update(edge.UpdateOperation.delete_points(ids.tolist()))
+        self.shard.optimize()
+
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
         return self._search(queries, k, ef_search, None)
 

@@ -40,6 +40,19 @@ class Rabitq:
             reason = "it has no such setting" if isinstance(error, TypeError) else error
             raise Unsupported(f"rabitqlib's {self.method} with {self.options}: {reason}") from None
 
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        """The library numbers new rows as we do."""
+        self._check_changeable()
+        self.index.add(widened(vectors, LEAST_COLUMNS), num_threads=self.threads)
+
+    def delete(self, ids: Ids) -> None:
+        self._check_changeable()
+        self.index.remove(ids)
+
+    def _check_changeable(self) -> None:
+        if self.method == "symphonyqg":
+            raise Unsupported("a SymphonyQG graph cannot change")
+
     def search(self, queries: Vectors, k: int, *, ef_search: Count | None = None, nprobe: Count | None = None) -> Ids:
         misplaced = ef_search if self.method == "ivf" else nprobe
         if misplaced:

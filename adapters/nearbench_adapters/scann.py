@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, list_count, probes_by_depth, unit_rows
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_expected, list_count, probes_by_depth, unit_rows
 
 METRICS = {"euclidean": "squared_l2", "cosine": "dot_product", "inner_product": "dot_product"}
 FEWEST_ROWS = 16
@@ -19,6 +19,10 @@ class Scann:
         self.leaves = leaves
         self.span = span
         self.anisotropy = anisotropy
+        self.will_change = False
+
+    def expect_updates(self, most_rows: int) -> None:
+        self.will_change = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         from scann import scann_ops_pybind
@@ -27,15 +31,25 @@ class Scann:
         leaves = self.leaves or list_count(rows, 1)
         if rows < max(FEWEST_ROWS, leaves):
             raise Unsupported(f"ScaNN needs at least {max(FEWEST_ROWS, leaves)} rows here, and there are {rows}")
-        is_cosine = metric == "cosine"
+        is_cosine = self.is_cosine = metric == "cosine"
         builder = scann_ops_pybind.builder(unit_rows(vectors) if is_cosine else vectors, 10, METRICS[metric])
         builder.set_n_training_threads(threads)
-        builder.tree(leaves, 1, max(100_000, 50 * leaves), spherical=metric != "euclidean", quantize_centroids=True)
+        # A spherical tree scales inserted rows to length 1.
+        is_spherical = is_cosine or (metric == "inner_product" and not self.will_change)
+        builder.tree(leaves, 1, max(100_000, 50 * leaves), spherical=is_spherical, quantize_centroids=True)
         # The threshold is a dot product of unit rows, and means nothing for others.
         builder.score_ah(min(self.span, columns), self.anisotropy if is_cosine else math.nan)
-        self.index = builder.reorder(100).build()
+        self.index = builder.reorder(100).build(docids=list(range(rows)) if self.will_change else None)
         self.index.set_num_threads(threads)
         self.threads = threads
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        check_expected(self.will_change, "ScaNN")
+        self.index.upsert(ids.tolist(), unit_rows(vectors) if self.is_cosine else vectors, batch_size=256)
+
+    def delete(self, ids: Ids) -> None:
+        check_expected(self.will_change, "ScaNN")
+        self.index.delete(ids.tolist())
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 16, candidates: Count = 100) -> Ids:
         settings = k, max(candidates, k), probes
@@ -44,7 +58,7 @@ class Scann:
         else:
             share = min(256, math.ceil(len(queries) / self.threads))
             ids, distances = self.index.search_batched_parallel(queries, *settings, batch_size=share)
-        return np.where(np.isnan(distances), -1, ids.astype(np.int64))  # it pads with id 0
+        return np.where(np.isnan(distances), -1, np.asarray(ids, np.int64))  # it pads with id 0
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -3,7 +3,7 @@ from typing import Literal
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import ThreadpoolController
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors
+from nearbench import Count, Ids, Settings, SharedSetting, Unsupported, Vectors
 
 POOLS = ThreadpoolController()
 
@@ -25,11 +25,15 @@ class Sklearn:
         self.model = NearestNeighbors(algorithm=self.algorithm, leaf_size=self.leaf_size, metric=metric)
         self.model.fit(vectors)
         self.threads = threads
+        self.jobs = SharedSetting()
+
+    def _set_jobs(self, jobs: int) -> None:
+        self.model.n_jobs = jobs
 
     def search(self, queries: Vectors, k: int) -> Ids:
         # Its job pool takes 10 ms to start. Brute force ignores n_jobs and follows OpenMP instead.
-        self.model.n_jobs = self.threads if len(queries) >= 1000 and self.algorithm != "brute" else 1
-        with POOLS.limit(limits=self.threads):
+        jobs = self.threads if len(queries) >= 1000 and self.algorithm != "brute" else 1
+        with self.jobs.at(jobs, self._set_jobs), POOLS.limit(limits=self.threads):
             return self.model.kneighbors(queries, k, return_distance=False)
 
     @staticmethod

@@ -3,9 +3,25 @@ from typing import Literal
 import numpy as np
 import svs
 
-from nearbench import Array, Count, Ids, Settings, Vectors, check_fits_half, counted, effort_ladder, unit_rows
+from nearbench import (
+    Array,
+    Count,
+    Ids,
+    ScratchFolder,
+    Settings,
+    SharedSetting,
+    Vectors,
+    check_expected,
+    check_fits_half,
+    counted,
+    effort_ladder,
+    unit_rows,
+)
 
 METRICS = {"euclidean": svs.DistanceType.L2, "cosine": svs.DistanceType.MIP, "inner_product": svs.DistanceType.MIP}
+
+# Its docs ask for the graph to be mended after many deletions. Here that is this share of the rows.
+MOST_DELETED = 0.1
 
 
 def _is_padding(ids: Ids, distances: Array) -> Array:
@@ -23,17 +39,56 @@ class Svs:
     def __init__(self, dtype: Literal["f32", "f16"] = "f32", degree: Count = 32, build_window: Count = 200) -> None:
         self.dtype = dtype
         self.parameters = svs.VamanaBuildParameters(graph_max_degree=degree, window_size=build_window)
+        self.will_change = False
+
+    def expect_updates(self, most_rows: int) -> None:
+        self.will_change = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        rows = unit_rows(vectors) if metric == "cosine" else vectors
+        self.normalises = metric == "cosine"
+        self.window = SharedSetting()
+        self.deleted = 0  # rows that the graph still leads through
+        rows = self._prepared(vectors)
         if self.dtype == "f16":
-            check_fits_half(rows)
             rows = rows.astype(np.float16)
         self.index = svs.Vamana.build(self.parameters, rows, METRICS[metric], num_threads=threads)
+        if self.will_change:
+            self._make_dynamic(METRICS[metric], threads)
+
+    def _make_dynamic(self, distance: object, threads: int) -> None:
+        """By way of its files, since a dynamic index can be built only in float32."""
+        with ScratchFolder() as scratch:
+            config, graph, data = (f"{scratch.path}/{part}" for part in ("config", "graph", "data"))
+            self.index.save(config, graph, data)
+            rows = svs.VectorDataLoader(data, svs.DataType.float16 if self.dtype == "f16" else svs.DataType.float32)
+            self.index = svs.DynamicVamana(
+                config, svs.GraphLoader(graph), rows, distance, num_threads=threads, debug_load_from_static=True
+            )
+
+    def _prepared(self, vectors: Vectors) -> Vectors:
+        rows = unit_rows(vectors) if self.normalises else vectors
+        if self.dtype == "f16":
+            check_fits_half(rows)
+        return rows
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        check_expected(self.will_change, "SVS")
+        self.index.add(self._prepared(vectors), ids.astype(np.uint64))
+
+    def delete(self, ids: Ids) -> None:
+        check_expected(self.will_change, "SVS")
+        self.index.delete(ids.astype(np.uint64))
+        self.deleted += len(ids)
+        if self.deleted > MOST_DELETED * self.index.size:
+            self.index.consolidate()
+            self.deleted = 0
+
+    def _set_window(self, window: int) -> None:
+        self.index.search_window_size = window
 
     def search(self, queries: Vectors, k: int, *, window: Count = 64) -> Ids:
-        self.index.search_window_size = max(window, k)
-        ids, distances = self.index.search(queries, k)
+        with self.window.at(max(window, k), self._set_window):
+            ids, distances = self.index.search(queries, k)
         ids = ids.astype(np.int64)
         return ids if ids[:, -1].all() else np.where(_is_padding(ids, distances), -1, ids)
 

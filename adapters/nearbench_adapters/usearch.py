@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder
+from nearbench import Count, Ids, Settings, SharedSetting, Unsupported, Vectors, effort_ladder
 
 if sys.platform == "linux":
     # usearch exports its own copy of this library, and a FAISS that binds to that copy crashes.
@@ -30,11 +30,21 @@ class Usearch:
             raise Unsupported("usearch's i8 storage discards the length of a vector, so it suits cosine only")
         self.index = Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options)
         self.threads = threads
-        self.index.add(np.arange(len(vectors)), vectors, threads=threads)
+        self.effort = SharedSetting()
+        self.insert(np.arange(len(vectors)), vectors)
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self.index.add(ids, vectors, threads=self.threads)
+
+    def delete(self, ids: Ids) -> None:
+        self.index.remove(ids, threads=self.threads)
+
+    def _set_effort(self, effort: int) -> None:
+        self.index.expansion_search = effort
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
-        self.index.expansion_search = ef_search
-        matches = self.index.search(queries, k, threads=min(self.threads, len(queries)))
+        with self.effort.at(ef_search, self._set_effort):
+            matches = self.index.search(queries, k, threads=min(self.threads, len(queries)))
         ids = np.full((len(queries), k), -1)
         if len(queries) == 1:
             ids[0, : len(matches.keys)] = matches.keys

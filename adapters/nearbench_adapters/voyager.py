@@ -23,6 +23,13 @@ class Voyager:
         self.index.add_items(writable(vectors), list(range(rows)), num_threads=threads)
         self.threads = threads
 
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        self.index.add_items(writable(vectors), ids.tolist(), num_threads=self.threads)
+
+    def delete(self, ids: Ids) -> None:
+        for number in ids.tolist():
+            self.index.mark_deleted(number)
+
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         def query(rows: Vectors, count: int) -> Any:
             return self.index.query(rows, count, self.threads, max(ef_search, count))[0]

@@ -19,6 +19,7 @@ from .index.columns import Column as Column
 from .index.columns import Condition as Condition
 from .index.conformance import CHECKS as CHECKS
 from .index.helpers import as_many_as_found as as_many_as_found
+from .index.helpers import check_expected as check_expected
 from .index.helpers import check_fits_half as check_fits_half
 from .index.helpers import far_from_zero as far_from_zero
 from .index.helpers import padded as padded
@@ -33,6 +34,7 @@ from .index.own_columns import OwnColumns as OwnColumns
 from .index.protocol import Count as Count
 from .index.protocol import Index as Index
 from .index.protocol import Settings as Settings
+from .index.sharing import SharedSetting as SharedSetting
 from .index.where import Where as Where
 from .kernels.exact import exact_neighbors as exact_neighbors
 from .knn.estimators import KNNClassifier as KNNClassifier

@@ -1,3 +1,4 @@
+import copy
 import math
 import re
 from typing import Any
@@ -10,6 +11,7 @@ from nearbench import (
     Ids,
     InputError,
     Settings,
+    SharedSetting,
     Unsupported,
     Vectors,
     Where,
@@ -20,7 +22,15 @@ from nearbench import (
     probes_by_depth,
     unit_rows,
 )
-from nearbench_adapters.faiss.parts import check_fit, knobs_of, ranks_by, set_build_effort, skip_polysemous_training
+from nearbench_adapters.faiss.parts import (
+    check_fit,
+    clear_spare_codes,
+    keeps_ids,
+    knobs_of,
+    ranks_by,
+    set_build_effort,
+    skip_polysemous_training,
+)
 from nearbench_adapters.faiss.selector import Selector
 
 METRICS = {
@@ -53,21 +63,57 @@ class Faiss:
         if self.ef_construction:
             set_build_effort(self.index, self.ef_construction)
         self.knobs = knobs_of(self.index)
-        self.applied: tuple[int | None, ...] = ()
+        self.effort = SharedSetting()
+        self.ids: Ids | None = None  # of each stored row, once a removal has renumbered them
         self.takes_selector: bool | None = None
         callers_threads = self._use_threads(threads)
         try:
             self.index.train(vectors)
-            if isinstance(self.index, faiss.IndexIDMap):
-                self.index.add_with_ids(vectors, np.arange(len(vectors)))
-            else:
-                self.index.add(vectors)
+            self._add(np.arange(len(vectors)), vectors)
         except RuntimeError as error:
             raise Unsupported(
                 f"FAISS cannot make {self.factory!r} of {vectors.shape} vectors: {_reason(error)}"
             ) from None
         finally:
             self._use_threads(callers_threads)
+
+    def _add(self, ids: Ids, rows: Vectors) -> None:
+        if keeps_ids(self.index):
+            self.index.add_with_ids(rows, ids)
+        else:
+            self.index.add(rows)
+        if self.ids is not None:
+            self.ids = np.concatenate([self.ids, ids])
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        callers_threads = self._use_threads(self.threads)
+        try:
+            self._add(ids, self._prepared(vectors))
+        except RuntimeError as error:
+            raise Unsupported(f"FAISS cannot add to {self.factory!r}: {_reason(error)}") from None
+        finally:
+            self._use_threads(callers_threads)
+
+    def delete(self, ids: Ids) -> None:
+        renumbers = not keeps_ids(self.index)
+        stored = np.arange(self.index.ntotal) if self.ids is None else self.ids
+        places = np.searchsorted(stored, ids) if renumbers else ids
+        callers_threads = self._use_threads(self.threads)
+        try:
+            self.index.remove_ids(places)
+        except RuntimeError as error:
+            raise Unsupported(f"FAISS cannot remove from {self.factory!r}: {_reason(error)}") from None
+        finally:
+            self._use_threads(callers_threads)
+        clear_spare_codes(self.index)
+        if renumbers:
+            self.ids = np.delete(stored, places)
+
+    def client(self) -> "Faiss":
+        """Its authors advise no OpenMP threads where each client has a thread of its own."""
+        client = copy.copy(self)
+        client.threads = 1
+        return client
 
     def _empty_index(self, columns: int) -> Any:
         # Unit rows rank the same by distance as by cosine, and some indexes know only distance.
@@ -93,15 +139,15 @@ class Faiss:
         ef_search: Count | None = None,
         k_factor: Count | None = None,
     ) -> Ids:
-        self._turn_knobs(nprobe, ef_search, k_factor)
-        return self._search(queries, k, None)
+        with self.effort.at((nprobe, ef_search, k_factor), self._turn_knobs):
+            return self._search(queries, k, None)
 
     def prepare_filter(self, where: Where) -> Selector:
         if self.takes_selector is None:
             self.takes_selector = Selector.is_heeded_by(self.index)
         if not self.takes_selector:
             raise Unsupported(f"{self.factory!r} takes no selector")
-        return Selector(where.mask)
+        return Selector(where.mask if self.ids is None else where.mask[self.ids])
 
     def search_where(
         self,
@@ -113,25 +159,24 @@ class Faiss:
         ef_search: Count | None = None,
         k_factor: Count | None = None,
     ) -> Ids:
-        self._turn_knobs(nprobe, ef_search, k_factor)
-        return self._search(queries, k, where.form.parameters(self.index, self.applied))
+        values = nprobe, ef_search, k_factor
+        with self.effort.at(values, self._turn_knobs):
+            return self._search(queries, k, where.form.parameters(self.index, values))
 
-    def _turn_knobs(self, nprobe: int | None, ef_search: int | None, k_factor: int | None) -> None:
-        if self.applied != (nprobe, ef_search, k_factor):
-            self.applied = ()
-            for name, value in (("nprobe", nprobe), ("ef_search", ef_search), ("k_factor", k_factor)):
-                if name in self.knobs:
-                    self.knobs[name].set(value)
-                elif value is not None:
-                    raise Unsupported(f"{name} does not apply to {self.factory!r}")
-            self.applied = nprobe, ef_search, k_factor
+    def _turn_knobs(self, values: tuple[int | None, ...]) -> None:
+        for name, value in zip(("nprobe", "ef_search", "k_factor"), values, strict=True):
+            if name in self.knobs:
+                self.knobs[name].set(value)
+            elif value is not None:
+                raise Unsupported(f"{name} does not apply to {self.factory!r}")
 
     def _search(self, queries: Vectors, k: int, parameters: Any) -> Ids:
         callers_threads = self._use_threads(self.threads)
         try:
-            return self.index.search(self._prepared(queries), k, params=parameters)[1]
+            found = self.index.search(self._prepared(queries), k, params=parameters)[1]
         finally:
             self._use_threads(callers_threads)
+        return found if self.ids is None else np.where(found >= 0, self.ids[found], -1)
 
     @staticmethod
     def _use_threads(threads: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import faiss
+import numpy as np
 
 from nearbench import Unsupported
 
@@ -38,6 +39,26 @@ def ranks_by(index: Any, metric: int) -> bool:
             if any(isinstance(transform, _CENTRING) for transform in transforms):
                 return False
     return True
+
+
+def keeps_ids(index: Any) -> bool:
+    """The others number their rows in order, and again after a removal."""
+    if isinstance(index, faiss.IndexPreTransform):
+        return keeps_ids(faiss.downcast_index(index.index))
+    # IVFPQR finds a row's finer code by its number.
+    return isinstance(index, faiss.IndexIDMap | faiss.IndexIVF) and not isinstance(index, faiss.IndexIVFPQR)
+
+
+def clear_spare_codes(index: Any) -> None:
+    """A removal leaves old codes at the end of a fast scan's lists, and FAISS would mix the next rows' into them."""
+    for part in _parts(index, with_quantizers=False):
+        if isinstance(part, faiss.IndexIVFFastScan):
+            lists = faiss.downcast_InvertedLists(part.invlists)
+            blank = np.zeros(lists.packer.code_size, np.uint8)
+            for number in range(part.nlist):
+                size = lists.list_size(number)
+                for place in range(size, size + -size % part.bbs):
+                    lists.packer.pack_1_c(faiss.swig_ptr(blank), place, lists.get_codes(number))
 
 
 def check_fit(index: Any, rows: int) -> None:

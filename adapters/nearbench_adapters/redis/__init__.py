@@ -33,7 +33,10 @@ def _condition(key: str, column: Column, test: Condition) -> str:
 
 
 class Redis:
-    """A vector set on the Redis 8 at `url` or REDIS_URL. It makes one key, and removes it."""
+    """A vector set on the Redis 8 at `url` or REDIS_URL. It makes one key, and removes it.
+
+    Each thread that searches takes a connection of its own from the library's pool.
+    """
 
     metrics = ("cosine",)
     variables = ("REDIS_URL",)
@@ -59,26 +62,38 @@ class Redis:
         self.threads = threads
         if not key.server.execute_command("COMMAND", "INFO", "VADD"):
             raise RuntimeError("this server has no vector sets; they came with Redis 8")
-        attribute_bytes = sum(16 * (len(column) + len(column.codes)) for column in self.columns.by_key.values())
+        self.insert(np.arange(len(vectors)), vectors)
+        # VSIM always walks the graph, unless it is asked for the truth.
+        if (size := key.server.execute_command("VCARD", key.name)) != len(vectors):
+            raise RuntimeError(f"the vector set holds {size} of {len(vectors)} rows")
+
+    def insert(self, ids: Ids, vectors: Vectors) -> None:
+        key = self.key
+        assert key
+        columns = self.columns if ids[0] == 0 else OwnColumns({})  # only the first rows have any
+        attribute_bytes = sum(16 * (len(column) + len(column.codes)) for column in columns.by_key.values())
         key.check_room(2 * (vectors.nbytes + attribute_bytes + len(vectors) * (32 * self.m + 200)))
         # An expression that names a missing field fails as a whole, even where the other side of an `or` holds.
-        gaps: dict[str, object] = {
-            name: [] if column.holds_lists else -1 for name, column in self.columns.by_key.items()
-        }
+        gaps: dict[str, object] = {name: [] if column.holds_lists else -1 for name, column in columns.by_key.items()}
 
         def add(chunk: slice) -> None:
             pipeline = key.server.pipeline(transaction=False)
-            for number, record in enumerate(self.columns.records(chunk), chunk.start):
+            for number, row, record in zip(ids[chunk].tolist(), vectors[chunk], columns.records(chunk), strict=True):
                 options = (*self.options, "SETATTR", json.dumps(gaps | (record or {}))) if gaps else self.options
-                pipeline.execute_command("VADD", key.name, "FP32", vectors[number].tobytes(), number, "CAS", *options)
+                pipeline.execute_command("VADD", key.name, "FP32", row.tobytes(), number, "CAS", *options)
             pipeline.execute()
 
         add(slice(0, 1))
         key.renew()
-        in_parallel(add, split_evenly(len(vectors), threads, PIPELINED), threads)
-        # VSIM always walks the graph, unless it is asked for the truth.
-        if (size := key.server.execute_command("VCARD", key.name)) != len(vectors):
-            raise RuntimeError(f"the vector set holds {size} of {len(vectors)} rows")
+        in_parallel(add, split_evenly(len(vectors), self.threads, PIPELINED), self.threads)
+
+    def delete(self, ids: Ids) -> None:
+        assert self.key
+        for chunk in split_evenly(len(ids), 1, 16 * PIPELINED):
+            pipeline = self.key.server.pipeline(transaction=False)
+            for number in ids[chunk].tolist():
+                pipeline.execute_command("VREM", self.key.name, number)
+            pipeline.execute()
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
         return self._search(queries, k, "EF", ef_search)

@@ -45,6 +45,12 @@ def _longest_answer(search: Callable[[Vectors, int], Any], query: Vectors, k: in
     return found
 
 
+def check_expected(is_expected: bool, library: str) -> None:
+    """For a library whose index can change only if `expect_updates` came before its build."""
+    if not is_expected:
+        raise Unsupported(f"{library} built an index that cannot change; call expect_updates(rows) before build")
+
+
 def widened(rows: Vectors, columns: int) -> Vectors:
     """With columns of zeros, which change no distance, up to at least `columns`."""
     if rows.shape[1] >= columns:
