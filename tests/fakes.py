@@ -249,3 +249,97 @@ class Greedy(Brute):
         for thread in threads:
             thread.join()
         return super().search(queries[:1], k).repeat(len(queries), axis=0)
+
+
+class Changing:
+    """Exact, with its own insert and delete. `fault` makes it break one promise."""
+
+    metrics = ("euclidean",)
+
+    def __init__(self, fault=""):
+        self.fault = fault
+
+    def build(self, vectors, metric, threads):
+        self.rows = dict(enumerate(vectors))
+        self.next_id = len(vectors)
+        with Path("builds.txt").open("a") as log:
+            log.write(f"{len(vectors)}\n")
+
+    def insert(self, ids, vectors):
+        assert ids.tolist() == list(range(self.next_id, self.next_id + len(vectors)))
+        self.next_id += len(ids)
+        if self.fault != "loses inserts":
+            self.rows |= zip(ids.tolist(), vectors, strict=True)
+
+    def delete(self, ids):
+        if self.fault == "declines deletes":
+            from nearbench import Unsupported
+
+            raise Unsupported("not today")
+        for number in ids.tolist() if self.fault != "keeps deleted" else ():
+            self.rows.pop(number, None)
+
+    def search(self, queries, k, *, keep=100):
+        if keep < 0:
+            raise ValueError("keep is negative")
+        ids = np.array(list(self.rows), int)
+        rows = np.array(list(self.rows.values())).reshape(len(ids), queries.shape[1])
+        found = np.full((len(queries), k), -1)
+        for answer, query in zip(found, queries, strict=True):
+            nearest = ids[np.square(rows - query).sum(axis=1).argsort(kind="stable")[: min(k, keep)]]
+            answer[: len(nearest)] = nearest
+        return found
+
+
+class SharingScratch(Brute):
+    def search(self, queries, k):
+        self.queries = queries
+        time.sleep(0.0002)
+        return super().search(self.queries, k)[[0] * len(queries) if len(self.queries) != len(queries) else slice(None)]
+
+
+class SharingEffort(Brute):
+    def search(self, queries, k, *, effort: int = 100):
+        self.effort = effort
+        time.sleep(0.0002)
+        ids = super().search(queries, k)
+        ids[:, self.effort :] = -1
+        return ids
+
+
+class Connected(Brute):
+    """Only its clients may search from other threads. `every` makes one search in that many go wrong."""
+
+    def __init__(self, every=0, how="raise"):
+        self.every, self.how, self.calls = every, how, 0
+
+    def client(self):
+        with Path("workers.txt").open("a") as log:
+            log.write(f"{os.getpid()}\n")
+        return _Connection(self)
+
+    def search(self, queries, k):
+        assert threading.current_thread() is threading.main_thread() or not threading.current_thread().daemon
+        return super().search(queries, k)
+
+
+class _Connection:
+    def __init__(self, index):
+        self.index = index
+        self._log("opened")
+
+    def _log(self, event):
+        with Path("connections.txt").open("a") as log:
+            log.write(f"{event}\n")
+
+    def search(self, queries, k):
+        index = self.index
+        index.calls += 1
+        if index.every and index.calls % index.every == 0:
+            if index.how == "raise":
+                raise ConnectionError("lost")
+            time.sleep(float(index.how))
+        return Brute.search(index, queries, k)
+
+    def close(self):
+        self._log("closed")

@@ -13,7 +13,7 @@ import pytest
 
 import nearbench
 from conftest import cli, real_cli
-from fakes import Brute, Greedy, Heedless, Sieve
+from fakes import Brute, Changing, Greedy, Heedless, SharingScratch, Sieve
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import METRICS
 from oracle import assert_nearest, awkward
@@ -94,6 +94,9 @@ BREAKERS = {
     "single_equals_batch": altered(lambda ids: np.roll(ids, 1, axis=0)),
     "params_do_not_stick": Sticky,
     "threads": Greedy,
+    "concurrent_searches": SharingScratch,
+    "inserted_rows": type("Losing", (Changing,), {"insert": lambda self, ids, vectors: None}),
+    "deleted_rows": type("Keeping", (Changing,), {"delete": lambda self, ids: None}),
     "no_forbidden_rows": Heedless,
     "full_answers": Discarding,
     "filter_does_not_stick": Remembering,
