@@ -7,6 +7,7 @@ from nearbench.results.outcome import Machine, Software, Turn
 from nearbench.results.point import PointId
 from nearbench.results.result import BuildCosts, Measured, Speed, Timing
 from nearbench.worker.job import Build
+from nearbench.workloads.search import Search
 from nearbench.workloads.workload import Answers
 
 
@@ -24,10 +25,11 @@ def figures(recall, cost, index_bytes=10**7, build_s=0.0, index="x", spread=1.0)
         log=None,
         machine=Machine("m", "cpu", 1, 1, "system"),
         software=Software(),
+        workload=Search(),
         build=build,
         costs=BuildCosts.of(build),
-        timings=[Timing(Turn(), 1 / cost, cost, cost, cost)],
+        timings=[Timing(Turn(), 1 / cost, 1 / cost, cost, cost, cost)],
         builds=[build],
         answers=Answers(Estimate.certain(recall), 100, 100, recall, recall, 0, 1, 0, np.full(100, recall)),
-        speed=Speed(seconds.dividing(1), seconds, seconds, seconds, 100, 1, 1, False),
+        speed=Speed(seconds.dividing(1), seconds.dividing(1), seconds, seconds, seconds, 100, 1, 1, False),
     )

@@ -40,7 +40,7 @@ def test_the_portable_memory_meter():
     code = (
         "import time, numpy as np; from nearbench.worker.memory import SampledMeter; meter = SampledMeter()\n"
         "scratch, kept = np.ones(200_000_000, 'u1'), np.ones(40_000_000, 'u1'); time.sleep(0.2); del scratch\n"
-        "use = meter.stop(); print(use.kept_bytes, use.peak_bytes)"
+        "use = meter.read(); print(use.kept_bytes, use.peak_bytes)"
     )
     figures = subprocess.check_output([sys.executable, "-c", code]).split()
     assert list(map(int, figures)) == pytest.approx([40e6, 240e6], rel=0.1)

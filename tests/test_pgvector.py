@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,8 @@ def server():
 
 
 def our_tables(server):
-    return server.execute(
-        "SELECT count(*) FROM pg_class WHERE relname = 'nearbench' AND relpersistence = 't'"
-    ).fetchone()[0]
+    ours = "relname LIKE 'nearbench%' AND relkind = 'r' AND relpersistence <> 'p'"
+    return server.execute(f"SELECT count(*) FROM pg_class WHERE {ours}").fetchone()[0]
 
 
 @pytest.mark.parametrize("params", [{}, {"method": "ivfflat", "lists": 4}])
@@ -94,6 +94,31 @@ def test_the_table_goes_when_the_run_is_killed(server, experiment):
     wait_until(lambda: server.execute(building).fetchone()[0])
     run.kill()
     run.wait()
+    wait_until(lambda: not our_tables(server))
+
+
+def test_clients_have_their_own_connections_to_a_table_that_goes_when_the_owner_is_killed(server):
+    program = """if True:
+        import numpy, nearbench
+        index = nearbench.create("pgvector")
+        index.build(numpy.eye(5))
+        clients = [index.client() for _ in range(3)]
+        print([client.search(numpy.eye(5)[3:4], 1).item() for client in clients], flush=True)
+        print(len({each.adapter.server.info.backend_pid for each in (index, *clients)}), flush=True)
+        input()
+    """
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        assert [owner.stdout.readline(), owner.stdout.readline()] == [b"[3, 3, 3]\n", b"4\n"]
+        assert our_tables(server) == 1
+        owner.kill()
+    wait_until(lambda: not our_tables(server))
+
+
+def test_it_runs_under_updates_and_load(server, experiment):
+    workloads = [{"kind": "updates", "runbook": "replace"}, {"kind": "load", "clients": 3, "p99": "10s"}]
+    path = experiment({"name": "pgvector", "ef_search": 100}, source="digits", workload=workloads, search_time=2)
+    results = nearbench.run(path)
+    assert (results.recall > 0.98).all() and results.update_method[0] == "native" and results.load_qps[1] > 0
     wait_until(lambda: not our_tables(server))
 
 

@@ -28,7 +28,7 @@ def made_up_run(random, occasion, drift):
     results = []
     for index, cost, rounds in [("a", 1, 5), ("twin", 1, 5), ("slower", 1.25, 4), ("timed once", 9, 1)]:
         seconds = cost * machine[:rounds] * random.lognormal(0, 0.03, rounds)
-        timings = [Timing(Turn(occasion, number), 1 / s, s, s, s) for number, s in enumerate(seconds)]
+        timings = [Timing(Turn(occasion, number), 1 / s, 1 / s, s, s, s) for number, s in enumerate(seconds)]
         results.append(replace(figures(1, seconds[0], index=index), timings=timings))
     return [result.speed.qps for result in with_spread(results)]
 

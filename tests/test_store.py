@@ -91,14 +91,14 @@ def test_a_wider_run_keeps_no_copy_and_a_forced_one_does(experiment):
 def test_a_manifest_lists_every_planned_point_and_the_report_says_how_far_it_came(experiment, monkeypatch):
     from nearbench.running.session import Session
 
-    measure = Session.measure
+    measure = Session._measure
 
-    def interrupted(session, step):
-        if step.settings.params["step"] == 2:
+    def interrupted(session, steps):
+        if steps[0].settings.params["step"] == 2:
             raise KeyboardInterrupt
-        return measure(session, step)
+        return measure(session, steps)
 
-    monkeypatch.setattr(Session, "measure", interrupted)
+    monkeypatch.setattr(Session, "_measure", interrupted)
     with pytest.raises(KeyboardInterrupt):
         nearbench.run(experiment(fake("Logged", step=[1, 2, 3])), "out")
     manifest = open_folder("out").run

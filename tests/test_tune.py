@@ -169,4 +169,4 @@ def test_a_deadline_ends_even_an_import():
     job = Job(f"{Path('stuck.py').resolve()}:Stuck", BuildSettings(), "euclidean", 1, {}, Limits(600, None))
     Path("data").write_bytes(bytes(8))
     with Path("data").open("rb") as data, Session(job, data, deadline=time.monotonic() + 0.5) as session:
-        assert session.measure(SearchStep(1, SearchSettings(), Pace(1, 1))).status == "timeout"
+        assert next(session.measure([SearchStep(1, SearchSettings(), Pace(1, 1))])).status == "timeout"

@@ -26,20 +26,17 @@ class SpoilingStep(SearchStep):
         return [phase]
 
 
+# Workload's own members. A true subclass would be a workload in every other test too.
+Defaults = type("Defaults", (), {name: member for name, member in vars(Workload).items() if name[0] != "_"})
+
+
 @dataclass(frozen=True)
-class Spoiling:
+class Spoiling(Defaults):
     """Reads an array of its own in the worker, and leaves the index ruined."""
 
     weight: int = 1
     kind = "spoiling"
     columns = ("marks",)
-    text_columns = ()
-    params = Workload.params
-    add_distances = Workload.add_distances
-    remarks = Workload.remarks
-    asked = Workload.asked
-    on = Workload.on
-    tested_columns = ()
 
     def inputs(self, problem):
         return {f"marks {self.weight}": np.full(problem.rows, self.weight, np.uint8)}

@@ -139,3 +139,16 @@ def test_a_killed_database_leaves_no_file(name, experiment, tmp_path):
         os.killpg(run.pid, signal.SIGKILL)
     wait_until(lambda: not any(cache_folder("scratch").iterdir()))
     assert not [path for folder in ("home", "tmp") for path in (tmp_path / folder).rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("name", [name for name in FIELD if name != "pynndescent"])
+def test_it_runs_under_updates_and_load(name, experiment):
+    rows = np.random.default_rng(0).normal(size=(2100, 64)) / np.arange(1, 65)
+    params = {"method": "ivf", "lists": 4, "nprobe": 4} if name == "rabitq" else {}
+    workloads = [{"kind": "updates", "runbook": "sliding_window"}, {"kind": "load", "clients": 3, "p99": "10s"}]
+    dataset = saved("rows", rows) | {"holdout": 100}
+    options = {"dataset": dataset, "metric": "cosine", "workload": workloads, "search_time": 1}
+    results = nearbench.run(experiment({"name": name} | params, source="rows.npy", **options))
+    assert results.status.eq("ok").all(), results.error.dropna().tolist()
+    assert (results.update_method[0] == "rebuild") == (name in ("lorann", "nmslib", "kannolo"))
+    assert results.recall_last[0] > results.recall_rebuilt[0] - 0.1 and results.n_load_errors[1] == 0

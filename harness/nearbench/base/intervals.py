@@ -39,7 +39,8 @@ class Estimate:
 
     def dividing(self, amount: float) -> "Estimate":
         """`amount` over this: a rate from a time, or a time from a rate."""
-        return replace(self, value=amount / self.value, low=amount / self.high, high=amount / self.low)
+        value, low, high = (amount / end if end else math.inf for end in (self.value, self.high, self.low))
+        return replace(self, value=value, low=low, high=high)
 
 
 def student_t(degrees: int) -> float:
@@ -56,7 +57,10 @@ def share_interval(shares: Array) -> Estimate:
     # One query that misses a little says nothing of those that miss much, so add one worst case.
     worst = max(mean, 1 - mean) ** 2 / len(shares)
     spread = min(variance + worst, mean * (1 - mean))
-    count = len(shares) * (mean * (1 - mean) / spread if spread > 0 else 1)
+    return wilson_interval(mean, len(shares) * (mean * (1 - mean) / spread if spread > 0 else 1))
+
+
+def wilson_interval(mean: float, count: float) -> Estimate:
     centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
     half = Z * math.sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
     return Estimate(mean, min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half)))

@@ -61,6 +61,12 @@ def parse_seconds(value: Any) -> float:
     return _quantity(value, _TIME_UNITS, "", 'a positive time such as 60, "90s" or "5m"')
 
 
+def parse_latency(value: Any) -> float:
+    """In seconds. It needs its unit: a bare 5 is likelier to mean milliseconds than the seconds of other times."""
+    units = {"us": 1e-6, "ms": 0.001, "s": 1}
+    return _quantity(re.sub("[µμ]", "u", str(value)), units, "", 'a time with its unit, such as "5ms" or "500us"')
+
+
 def figure(value: float) -> str:
     """Three significant digits, with no exponent."""
     if math.isnan(value):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nearbench.results.diff import Change
     from nearbench.results.point import PointId
 
-_ALWAYS_SHOWN = ("recall", "qps", "latency_p50_ms")
+_ALWAYS_SHOWN = ("recall", "recall_last", "qps", "latency_p50_ms", "runbook_s", "load_qps")
 _TOTALS = {"regression": "regressed", "better": "improved", "added": "points added", "gone": "points gone"}
 
 
@@ -69,7 +69,7 @@ def _show_point(point: PointId, changes: list[Change]) -> None:
 
 
 def _figures(change: Change) -> list[str]:
-    if change.measure == "recall":
+    if change.measure.startswith("recall"):
         interval = f"{change.low:+.4f} to {change.high:+.4f}"
         return [share(change.old), share(change.new), f"{change.change:+.4f}", interval]
     interval = f"{_ratio(change.low)} to {_ratio(change.high)}"

@@ -30,13 +30,21 @@ Keep = Annotated[str | None, Option(help="A made-up filter that keeps this share
 Relation = Annotated[
     str | None, Option(help="Of the kept rows to the query: random, near or far. run takes a,b.", show_default="random")
 ]
+Updates = Annotated[
+    str | None,
+    Option(help="A runbook: growing, sliding_window, clustered, replace, or a big-ann YAML file. run takes a,b."),
+]
+Clients = Annotated[str | None, Option(help="Concurrent clients, for a load test with --p99. run takes 1,8.")]
+P99 = Annotated[
+    str | None, Option("--p99", help="The limit on p99 latency, such as 5ms. In tune, alone, it is for single queries.")
+]
 Attributes = Annotated[str | None, Option(help="A table of columns for filters, with a row for each row of SOURCE.")]
 QueryAttributes = Annotated[str | None, Option(help="The same for the queries, where they have a file of their own.")]
 Indexes = Annotated[list[str] | None, Option("--index", help="Only this index: a name or file.py:Class. Repeatable.")]
 Params = Annotated[list[str] | None, Option("--param", help="A parameter of the index, as name=value. Repeatable.")]
 
-_LISTS_OF_TEXT = ("columns", "metric", "scaling", "weights", "relation")
-_LISTS_OF_NUMBERS = ("k", "threads", "keep")
+_LISTS_OF_TEXT = ("columns", "metric", "scaling", "weights", "relation", "updates", "p99")
+_LISTS_OF_NUMBERS = ("k", "threads", "keep", "clients")
 
 
 def json_or_text(text: str) -> Any:

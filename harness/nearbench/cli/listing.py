@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 from nearbench.cli.terminal import show, show_table
 
 if TYPE_CHECKING:
+    from nearbench.index.signature import Traits
     from nearbench.worker.describe import Description
 
 
@@ -31,6 +32,11 @@ def list_everything() -> None:
     show_table(["name", "what it is and takes"], rows, text_columns=2)
 
 
+def _updates(traits: Traits) -> str:
+    own = [name for name, has in (("insert", traits.inserts), ("delete", traits.deletes)) if has]
+    return f"by its own {' and '.join(own)}" if own else "by building again"
+
+
 def _lines(description: Description) -> list[str]:
     if description.trouble:
         return [description.trouble.error]
@@ -42,6 +48,9 @@ def _lines(description: Description) -> list[str]:
             lines.append(f"{role}: {', '.join(f'{name}={default}' for name, default in defaults.items())}")
     lines.append(f"metrics: {', '.join(description.traits.metrics)}")
     lines.append(f"filters: {'by its own search' if description.traits.filters else 'by overfetch'}")
+    lines.append(f"updates: {_updates(description.traits)}")
+    if description.traits.has_clients:
+        lines.append("load: each client searches through a client of its own")
     if description.traits.served:
         lines.append("a database, which runs only when it is named")
     if description.traits.requires:

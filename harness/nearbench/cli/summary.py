@@ -2,11 +2,11 @@
 
 from nearbench.base.text import figure, listed, percent, share
 from nearbench.cli.terminal import show, show_table
-from nearbench.report.advice import advice, busy_warning, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import busy_warning, quality_text, remarks, speed_text, standings
 from nearbench.report.filters import findings, sweeps_of
 from nearbench.report.groups import Group, groups_of
-from nearbench.report.ranks import best_of_each
-from nearbench.results.goal import Goal
+from nearbench.report.live_charts import representatives
+from nearbench.report.sections import conclusion, section_of
 from nearbench.results.result import Measured
 from nearbench.results.scores import ScoredRun
 from nearbench.workloads.filter import FILTER_MS, SHARE_SHORT
@@ -25,10 +25,13 @@ def _show_points(group: Group) -> None:
         show(
             f"Each index's fastest point at recall 0.95, or else its most accurate; results.csv has all {len(results)}."
         )
-        fastest = best_of_each(group, Goal("throughput", 0.95))
-        for result in sorted(results, key=lambda result: -result.answers.recall.value):
-            fastest.setdefault(group.family(result), result)
-        results = list(fastest.values())
+        results = representatives(group)
+    if section := section_of(group):
+        table = section.table(group, results)
+        texts = [[cell if isinstance(cell, str) else cell.text for cell in row] for row in table.rows]
+        places = [table.header.index(name) for name in section.in_brief]
+        show_table(list(section.in_brief.values()), [[row[place] for place in places] for row in texts])
+        return
     qualities = [group.quality] if group.quality else []
     rows = [
         [
@@ -82,7 +85,7 @@ def show_run(run: ScoredRun) -> None:
         if group.measured and not busy_warning(group.measured):
             _show_winners(group)
             show()
-        show(advice(group), bold=True)
+        show(conclusion(group), bold=True)
         show()
     for sweep in sweeps_of(groups):
         show(sweep.title, bold=True)

@@ -1,11 +1,12 @@
 """A group's verdicts in words, for the page and the terminal alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nearbench.base.text import figure, percent, share, size
 from nearbench.report.fairness import missing_note, outside_note
 from nearbench.report.groups import Group, Quality, quality_of
-from nearbench.results.goal import SPEEDS, Goal
+from nearbench.results.goal import Goal
 from nearbench.results.ranking import REPORT_GOALS, Verdict, ranked, verdict
 from nearbench.results.result import Measured, Result
 from nearbench.running.blas import KERNEL_VARIABLE
@@ -18,13 +19,12 @@ WORTHWHILE = 1.5
 _INSTANT_MS = 0.05
 # The advice is for the first of these recalls that some point reaches.
 _LEVELS = (0.95, 0.9, None)
-_USES = {"throughput": "For batches", "latency": "For single queries"}
 
 
 def speed_text(result: Measured, objective: str) -> str:
     if objective == "latency":
         return f"{figure(result.speed.latency_p50_ms.value)} ms"
-    return f"{figure(result.speed.qps.value)} queries/s"
+    return result.workload.rate_text(result.speed.rate.value)
 
 
 def memory_text(result: Measured) -> str:
@@ -49,7 +49,7 @@ def remarks(result: Result) -> str:
     if not isinstance(result, Measured):
         has_log = result.log and result.status != "unsupported"
         return f"{result.status}: {result.error}" + (f" (log: {result.log})" if has_log else "")
-    notes = []
+    notes = result.workload.cautions(result.answers, result.speed.rate)
     if result.speed.busy:
         notes.append("timed while the machine was busy")
     answers = result.answers
@@ -71,7 +71,7 @@ class Standing:
 
 def standings(group: Group) -> list[Standing]:
     lines = []
-    for goal in REPORT_GOALS:
+    for goal in (goal for goal in REPORT_GOALS if goal.objective in group.objectives):
         found = verdict(group.measured, goal)
         speed_up = group.speed_up(found.winner, goal) if found else None
         level = "exact" if goal.recall == 1 else f"≥ {goal.recall:g}"
@@ -91,21 +91,24 @@ def busy_warning(results: list[Measured]) -> str | None:
     )
 
 
-def advice(group: Group) -> str:
+def advice(group: Group, findings: Sequence[str] = ()) -> str:
+    """`findings` are those of the group's own section."""
     if not group.measured:
         return "No point could be measured; the table gives the causes."
     if warning := busy_warning(group.measured):
         return warning
     scan = group.scan
-    is_instant = scan is not None and scan.speed.latency_p50_ms.value < _INSTANT_MS
+    if not any(result.speed.rate.value for result in group.measured):
+        return " ".join(["No index keeps its p99 within the limit at any rate that was tried.", *findings])
+    is_instant = scan is not None and "latency" in group.objectives and scan.speed.latency_p50_ms.value < _INSTANT_MS
     if scan and is_instant:
         sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(scan, 'latency')}."]
         sentences += _outside_note(group, scan, Goal("latency", _LEVELS[0]))
     else:
-        sentences = [sentence for objective in SPEEDS for sentence in _advice_for(group, objective)]
+        sentences = [sentence for objective in group.objectives for sentence in _advice_for(group, objective)]
     winners = [line.verdict.winner for line in standings(group) if line.verdict]
-    sentences += _blas_notes(winners)
-    if not all(result.speed.covers_reruns for result in group.measured):
+    sentences += [*findings, *_blas_notes(winners)]
+    if not all(result.speed.covers_reruns or not result.workload.has_rounds for result in group.measured):
         sentences.append("Nothing was timed again in rounds, so a rerun may differ by more than the intervals show.")
     if not is_instant:
         sentences += missing_note(group.measured, group.manifests)
@@ -144,10 +147,11 @@ def _advice_for(group: Group, objective: str) -> list[str]:
             break
     assert found
     winner = found.winner
+    use = "For single queries" if objective == "latency" else winner.workload.use
     speed_up = group.speed_up(winner, goal)
     if scan := sensible_scan(group, found, goal):
         choice = (
-            f"{_USES[objective]}, the exact scan is the sensible choice ({speed_text(scan, objective)}): "
+            f"{use}, the exact scan is the sensible choice ({speed_text(scan, objective)}): "
             f"nothing that was measured at recall {level or 0:g} is clearly {WORTHWHILE:g} times faster."
         )
         return [choice, *_outside_note(group, scan, goal)]
@@ -155,5 +159,5 @@ def _advice_for(group: Group, objective: str) -> list[str]:
     verb = f"ties with {group.name(found.tied[0])} as" if found.tied else "is"
     reach = f"at recall {level:g}" if level else f"though its recall is only {winner.answers.recall.value:.2f}"
     speed = speed_text(winner, objective)
-    choice = f"{_USES[objective]}, {group.name(winner)} {verb} the fastest {reach} ({speed}{gain})."
+    choice = f"{use}, {group.name(winner)} {verb} the fastest {reach} ({speed}{gain})."
     return [choice, *_outside_note(group, winner, goal)]

@@ -51,14 +51,14 @@ class Style:
     shape: str
 
 
-def _opened(recall: float) -> float:
+def opened(recall: float) -> float:
     """The number of nines, so that 0.9, 0.99 and 0.999 lie evenly apart. Exactly 1 gets a place of its own."""
     return 4.0 if recall >= 1 else min(3.7, -math.log10(1 - recall))
 
 
-def _recall_axis(least: float) -> Spec:
+def recall_axis(least: float) -> Spec:
     start = max(tick for tick in _RECALL_TICKS[:4] if tick <= least)
-    ticks = [_opened(tick) for tick in _RECALL_TICKS if tick >= start]
+    ticks = [opened(tick) for tick in _RECALL_TICKS if tick >= start]
     labels = "datum.value > 3.9 ? '1' : format(1 - pow(10, -datum.value), '.3~f')"
     return {
         "field": "x",
@@ -110,7 +110,7 @@ def pareto_front(group: Group, cost: Callable[[Measured], float]) -> list[Measur
     return front
 
 
-def _naming(group: Group, result: Measured) -> dict[str, Any]:
+def naming(group: Group, result: Measured) -> dict[str, Any]:
     return {
         "series": printable(group.series(result)),
         "Index": printable(group.name(result)),
@@ -127,7 +127,7 @@ def _chart_data(group: Group) -> list[dict[str, Any]]:
         recall = answers.recall
         speed = result.speed
         build = result.build
-        row = _naming(group, result) | {
+        row = naming(group, result) | {
             "recall": recall.value,
             "rmse": answers.rmse,
             "build_s": build.build_s,
@@ -140,7 +140,7 @@ def _chart_data(group: Group) -> list[dict[str, Any]]:
             "Build": f"{figure(build.build_s)} s",
             "Queries": f"{answers.n_queries:,}",
         }
-        row |= recall.mapped(_opened).as_columns("x") | answers.accuracy.as_columns("accuracy")
+        row |= recall.mapped(opened).as_columns("x") | answers.accuracy.as_columns("accuracy")
         row |= speed.qps.as_columns("qps") | speed.latency_p50_ms.as_columns("latency_p50_ms")
         row |= {f"front_{field}": result in front for field, front in fronts.items()}
         rows.append(
@@ -206,7 +206,7 @@ def _latency_chart(group: Group, styles: dict[str, Style]) -> Spec:
 
     chosen = {group.series(result): result for result in sorted(group.measured, key=merit)}
     rows = [
-        _naming(group, result) | {"Percentile": 100 * quantile, "ms": float(f"{latency:.3g}")}
+        naming(group, result) | {"Percentile": 100 * quantile, "ms": float(f"{latency:.3g}")}
         for result in chosen.values()
         for quantile, latency in zip(LATENCY_QUANTILES, result.speed.latency_curve_ms, strict=True)
     ]
@@ -239,7 +239,7 @@ def comparison_charts(group: Group, styles: dict[str, Style], in_brief: bool = F
             row["is_coloured"] = styles[row["series"]].stroke != _GREY
         rows.sort(key=lambda row: row["is_coloured"])  # so that the grey ones lie behind
     painter = Painter(styles, rows)
-    recall = _recall_axis(min(result.answers.recall.value for result in group.measured))
+    recall = recall_axis(min(result.answers.recall.value for result in group.measured))
     throughput = number_axis("qps", "Queries a second, in one batch", log=True)
     latency = number_axis("latency_p50_ms", "Median latency, ms", log=True)
     memory = number_axis("index_bytes", "Index size, MB", log=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, listed, percent, printable, share, size
-from nearbench.report.advice import advice, busy_warning, memory_text, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import busy_warning, memory_text, quality_text, remarks, speed_text, standings
 from nearbench.report.charts import comparison_charts, series_styles
 from nearbench.report.document import (
     NO_FIGURE,
@@ -22,7 +22,8 @@ from nearbench.report.document import (
 from nearbench.report.filter_charts import sweep_blocks
 from nearbench.report.filters import sweeps_of
 from nearbench.report.groups import QUALITY_NAMES, Group, Quality, groups_of, quality_of
-from nearbench.results.goal import RECALL_ROUNDING, SPEEDS, Goal
+from nearbench.report.sections import conclusion, section_of
+from nearbench.results.goal import RECALL_ROUNDING, Goal
 from nearbench.results.manifest import Tuning
 from nearbench.results.ranking import is_rankable, possible_winners, ranked, ties_with
 from nearbench.results.result import Measured, Result
@@ -68,7 +69,7 @@ def _tie_text(names: list[str]) -> str:
 def _chooser(group: Group) -> Chooser:
     """The page only filters these by the reader's limits. The ranking and the ties are worked out here."""
     choices = {}
-    for objective in SPEEDS:
+    for objective in group.objectives:
         goal = Goal(objective)
         order = [result for result in ranked(group.measured, goal) if is_rankable(result, goal)]
         places = {result: place for place, result in enumerate(order)}
@@ -184,14 +185,16 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
     for sweep in sweeps:
         blocks += sweep_blocks(sweep)
     for group in judged:
-        blocks += [Heading(group.title), Text(advice(group), strong=True)]
+        blocks += [Heading(group.title), Text(conclusion(group), strong=True)]
         if group.measured:
             blocks.append(_winners(group))
         if group.measured and not busy_warning(group.measured):
             blocks.append(_chooser(group))
     styles = series_styles(groups)
     for group in groups:
-        if group.measured:
+        if section := section_of(group):
+            blocks += [Heading(f"In detail: {group.title}"), *section.blocks(group)]
+        elif group.measured:
             # Memory and build time are the same under every filter, so only the first shows them.
             in_brief = any(group is other for sweep in sweeps for other in sweep.groups[1:])
             blocks += [Heading(f"Charts: {group.title}"), *comparison_charts(group, styles, in_brief)]

@@ -59,6 +59,11 @@ class Group:
     def is_filtered(self) -> bool:
         return any(result.is_filtered for result in self.measured)
 
+    @property
+    def objectives(self) -> tuple[str, ...]:
+        """The speeds by which it is ranked."""
+        return self.measured[0].workload.objectives if self.measured else ()
+
     def name(self, result: Result) -> str:
         return self.labels[result].name
 
@@ -75,7 +80,9 @@ class Group:
 
     def speed_up(self, result: Measured, goal: Goal) -> float | None:
         """Over the exact scan."""
-        return goal.cost(self.scan).value / goal.cost(result).value if self.scan and not self.scan.speed.busy else None
+        if not self.scan or self.scan.speed.busy or not self.scan.speed.rate.value:
+            return None
+        return goal.cost(self.scan).value / goal.cost(result).value
 
 
 def quality_of(result: Measured, quality: Quality) -> float:

@@ -12,13 +12,14 @@ from nearbench.results.manifest import Manifest
 from nearbench.results.outputs import Outputs
 from nearbench.results.scores import ScoredRun
 from nearbench.results.store import EARLIER, Store
-from nearbench.results.table import results_table, to_csv
+from nearbench.results.table import phases_table, results_table, to_csv
 from nearbench.running.loading import load_experiment
 from nearbench.running.options import Options
 from nearbench.running.writing import experiment_toml
 
 RESULTS = "results.csv"
 REPORT = "report.html"
+_PHASES = "phases.csv"
 
 
 class Publisher:
@@ -57,7 +58,12 @@ class Publisher:
     def publish_results(self, scored: ScoredRun) -> list[Path]:
         table = to_csv(results_table(scored.results))
         page = to_html(f"nearbench: {scored.manifest.title}", comparison_blocks([scored]))
-        return [self.publish(RESULTS, table), self.publish(REPORT, page)]
+        files = [self.publish(RESULTS, table), self.publish(REPORT, page)]
+        phases = phases_table(scored.results)
+        if phases.empty:
+            self.withdraw(_PHASES)
+            return files
+        return [*files, self.publish(_PHASES, to_csv(phases))]
 
     def _keep_copy(self, path: Path) -> None:
         """Unless this command shows all the same measurements, as a run does that was resumed or widened."""

@@ -16,10 +16,12 @@ from nearbench.results.ranking import different, ratio
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import ScoredRun, score_run
 from nearbench.results.spread import with_least_drift
+from nearbench.workloads.updates import RECALL_LAST
 from nearbench.workloads.workload import NAN, Answers
 
 # Being busy slows these, and leaves sizes and recall as they are.
 _TIMES = ("qps", "latency_p50_ms", "build_s")
+_SIZES = ("index_bytes", "peak_bytes")
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,17 @@ def _figures(result: Measured) -> dict[str, Estimate]:
     }
     if not result.speed.covers_reruns:
         figures |= {measure: with_least_drift(figures[measure]) for measure in _TIMES}
+    if result.workload.rate_column:
+        figures[result.workload.rate_column] = result.workload.shown_rate(result.speed.rate)
     return figures
 
 
 def _cost_change(measure: str, old: Estimate, new: Estimate, floor: float) -> Change:
     found = ratio(old, new)
     change = Change(measure, old.value, new.value, found.value, found.low, found.high)
-    if not different(old, new, floor):
+    if not different(old, new, floor) and bool(old.value) == bool(new.value):
         return change
-    is_better = found.value > 1 if measure == "qps" else found.value < 1
+    is_better = found.value > 1 if measure.endswith("qps") else found.value < 1
     return replace(change, verdict="better" if is_better else "regression")
 
 
@@ -74,9 +78,13 @@ def _cost_changes(old: Measured, new: Measured, floor: float) -> list[Change]:
     changes = []
     for (measure, before), after in zip(_figures(old).items(), _figures(new).values(), strict=True):
         change = _cost_change(measure, before, after, floor)
-        if measure in _TIMES and (old.speed.busy or new.speed.busy):
+        if measure not in _SIZES and (old.speed.busy or new.speed.busy):
             change = replace(change, verdict="same", note="timed while the machine was busy, so times are not judged")
-        elif measure in _TIMES and not (old.speed.covers_reruns and new.speed.covers_reruns):
+        elif (
+            measure not in _SIZES
+            and old.workload.has_rounds
+            and not (old.speed.covers_reruns and new.speed.covers_reruns)
+        ):
             change = replace(change, note="one run had no rounds, so its times may be less sure than shown")
         changes.append(change)
     return changes
@@ -108,7 +116,19 @@ def _changes(old: Result | None, new: Result | None, floors: Floors) -> list[Cha
         return [Change("point", verdict="gone" if old else "added")]
     if not isinstance(old, Measured) or not isinstance(new, Measured):
         return [_status_change(old, new)]
-    return [_recall_change(old.answers, new.answers, floors.recall), *_cost_changes(old, new, floors.share)]
+    recall = _recall_change(old.answers, new.answers, floors.recall)
+    return [
+        recall,
+        *_last_recall_change(old.answers, new.answers, floors.recall),
+        *_cost_changes(old, new, floors.share),
+    ]
+
+
+def _last_recall_change(old: Answers, new: Answers, floor: float) -> list[Change]:
+    """Under updates, the mean can hide an index that decays."""
+    if old.last_checkpoint is None or new.last_checkpoint is None:
+        return []
+    return [replace(_recall_change(old.last_checkpoint, new.last_checkpoint, floor), measure=RECALL_LAST)]
 
 
 def _status_change(old: Result, new: Result) -> Change:

@@ -31,6 +31,7 @@ class Goal:
     max_build: float | None = None
     # The share of the recall's interval that must clear the target too: 0 judges the estimate, 1 its lower end.
     caution: float = 0
+    max_p99: float | None = None  # seconds, for single queries
 
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
@@ -54,7 +55,7 @@ class Goal:
             return result.costs.index_bytes.mapped(lambda size: max(size, MEMORY_RESOLUTION))
         if self.objective == "latency":
             return result.speed.latency_p50_ms
-        return result.speed.qps.dividing(1)
+        return result.speed.rate.dividing(1)
 
     def allows(self, result: Measured) -> bool:
         return not self.misses(result)
@@ -64,7 +65,8 @@ class Goal:
         return not self._poor_answers(result)
 
     def misses(self, result: Measured) -> list[Miss]:
-        return self._poor_answers(result) + self._too_costly(result.build.sure_bytes, result.build.build_s)
+        costs = self._too_costly(result.build.sure_bytes, result.build.build_s)
+        return self._poor_answers(result) + costs + self._too_late(result)
 
     def excess(self, index_bytes: float, build_s: float) -> float:
         """How far over the limits of memory and build time, as a log ratio; 0 within them."""
@@ -85,6 +87,15 @@ class Goal:
             words = f"its accuracy is {accuracy:.4f}, under {self.accuracy:g}"
             misses.append(Miss("accuracy", words, _error_ratio(accuracy, self.accuracy)))
         return misses
+
+    def _too_late(self, result: Measured) -> list[Miss]:
+        p99_ms = result.speed.latency_p99_ms.value
+        if self.max_p99 and p99_ms > 1000 * self.max_p99:
+            words = f"its p99 is {figure(p99_ms)} ms, over {figure(1000 * self.max_p99)} ms"
+            return [Miss("p99", words, math.log(p99_ms / 1000 / self.max_p99))]
+        if not result.speed.rate.value:
+            return [Miss("p99", "no rate of arrivals keeps its p99 within the limit", math.log(1 + p99_ms))]
+        return []
 
     def _too_costly(self, index_bytes: float, build_s: float) -> list[Miss]:
         misses = []

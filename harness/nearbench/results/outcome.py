@@ -43,6 +43,10 @@ class Round:
     build: Build | None  # if it was built again, in a fresh process
     turn: Turn = Turn()
 
+    @classmethod
+    def of(cls, phase: Phase, build: Build | None, turn: Turn) -> Round:
+        return cls(phase.clocks.batch_size or len(phase.ids), phase.clocks, build, turn)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -61,9 +65,7 @@ class Outcome:
     def every_timing(self) -> list[Round]:
         """The first, which is that of the last phase, and then the rounds."""
         before_rounds = Turn(self.rounds[0].turn.occasion) if self.rounds else Turn()
-        return [
-            Round(len(phase.ids), phase.clocks, self.build, before_rounds) for phase in self.phases[-1:]
-        ] + self.rounds
+        return [Round.of(phase, self.build, before_rounds) for phase in self.phases[-1:]] + self.rounds
 
     @property
     def is_busy(self) -> bool:

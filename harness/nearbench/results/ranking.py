@@ -15,11 +15,12 @@ REPORT_GOALS = [Goal(objective, level) for objective in SPEEDS for level in LEVE
 # No one would choose an index for less than this share, however sure it is.
 _LEAST_DIFFERENCE = 0.05
 _TINY = 1e-12
+_HUGE = 1e18
 
 
 def ratio(one: Estimate, other: Estimate) -> Estimate:
     """`other` over `one`, with its 95% interval."""
-    value = max(other.value, _TINY) / max(one.value, _TINY)
+    value = _bounded(other.value) / _bounded(one.value)
     if one.occasion and one.occasion == other.occasion:
         down = up = math.hypot(one.own_half, other.own_half)
     else:
@@ -29,7 +30,12 @@ def ratio(one: Estimate, other: Estimate) -> Estimate:
 
 
 def _log_gap(low: float, high: float) -> float:
-    return math.log(max(high, _TINY) / max(low, _TINY))
+    return math.log(_bounded(high) / _bounded(low))
+
+
+def _bounded(value: float) -> float:
+    """A rate may be 0, and its cost infinite."""
+    return min(max(value, _TINY), _HUGE)
 
 
 def different(one: Estimate, other: Estimate, floor: float = _LEAST_DIFFERENCE) -> bool:

@@ -8,7 +8,7 @@ from nearbench.results.outcome import Machine, Software, Turn
 from nearbench.results.point import PointId
 from nearbench.worker.job import Build, Status
 from nearbench.workloads.filter import FILTER_METHOD
-from nearbench.workloads.workload import Answers
+from nearbench.workloads.workload import Answers, Workload
 
 LATENCY_QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
 
@@ -16,6 +16,7 @@ LATENCY_QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
 @dataclass(frozen=True)
 class Speed:
     qps: Estimate
+    rate: Estimate  # what its workload is judged by: `qps`, unless it has a rate of its own
     latency_p50_ms: Estimate
     latency_p95_ms: Estimate
     latency_p99_ms: Estimate
@@ -36,6 +37,7 @@ class Timing:
 
     turn: Turn
     qps: float
+    rate: float
     p50_ms: float
     p95_ms: float
     p99_ms: float
@@ -71,6 +73,7 @@ class Result:
 class Measured(Result):
     """A result whose status is `ok`."""
 
+    workload: Workload
     build: Build
     answers: Answers
     speed: Speed

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from nearbench.base.errors import InputError
-from nearbench.base.intervals import quantile_interval, time_interval
+from nearbench.base.intervals import Estimate, quantile_interval, time_interval
 from nearbench.base.record import typed
 from nearbench.results.manifest import Entry, Manifest
 from nearbench.results.outcome import Outcome, Round
 from nearbench.results.result import LATENCY_QUANTILES, BuildCosts, Measured, Result, Speed, Timing
-from nearbench.results.spread import with_spread
+from nearbench.results.spread import with_least_drift, with_spread
 from nearbench.results.store import Store, open_folder
 from nearbench.worker.job import Build
 from nearbench.workloads.kinds import workload_kinds
@@ -31,8 +31,11 @@ def _speed(outcome: Outcome) -> Speed:
     first, *later = _counted_timings(outcome)
     clocks = first.clocks
     single_ms = 1000 * clocks.single_s
+    qps = time_interval(clocks.batch_s, clocks.probe_s).dividing(first.batch_size)
+    own = clocks.rate
     return Speed(
-        qps=time_interval(clocks.batch_s, clocks.probe_s).dividing(first.batch_size),
+        qps=qps,
+        rate=with_least_drift(Estimate(own.value, own.low, own.high)) if own else qps,
         latency_p50_ms=quantile_interval(single_ms, 0.5),
         latency_p95_ms=quantile_interval(single_ms, 0.95),
         latency_p99_ms=quantile_interval(single_ms, 0.99),
@@ -48,6 +51,8 @@ def _speed(outcome: Outcome) -> Speed:
 
 def _cost_s(timed: Round) -> float:
     clocks = timed.clocks
+    if clocks.rate:
+        return clocks.rate.spent_s
     searching_s = float(clocks.single_s.sum() + clocks.batch_s.sum() + clocks.probe_s.sum())
     return searching_s + (timed.build.build_s if timed.build else 0)
 
@@ -57,7 +62,8 @@ def _timings(outcome: Outcome) -> list[Timing]:
     for timed in _counted_timings(outcome):
         latencies_ms = 1000 * np.quantile(timed.clocks.single_s, (0.5, 0.95, 0.99))
         qps = timed.batch_size / float(np.median(timed.clocks.batch_s))
-        timings.append(Timing(timed.turn, qps, *latencies_ms.tolist()))
+        rate = timed.clocks.rate.value if timed.clocks.rate else qps
+        timings.append(Timing(timed.turn, qps, rate, *latencies_ms.tolist()))
     return timings
 
 
@@ -69,12 +75,14 @@ def score(entry: Entry, outcome: Outcome, truth: Truth) -> Measured:
     """For an outcome that is `ok`."""
     assert outcome.build
     workload = typed(workload_kinds()[entry.point.workload], json.loads(entry.point.workload_params))
+    build = workload.costs(outcome.build, outcome.phases)
     return Measured(
         **vars(_unmeasured(entry, outcome)),
-        build=outcome.build,
+        workload=workload,
+        build=build,
         answers=workload.score(outcome.phases, truth, outcome.build.exact),
         speed=_speed(outcome),
-        costs=BuildCosts.of(outcome.build),
+        costs=BuildCosts.of(build),
         timings=_timings(outcome),
         builds=_builds(outcome),
     )

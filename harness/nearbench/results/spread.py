@@ -62,7 +62,7 @@ def _around(value: float, half: float) -> Estimate:
 
 
 def with_least_drift(estimate: Estimate) -> Estimate:
-    """For a time from a run that had no rounds, such as one in format 1."""
+    """For a time that had no rounds, such as one in format 1."""
     return _around(estimate.value, Z * _LEAST_DRIFT).widened_to(estimate)
 
 
@@ -115,6 +115,7 @@ def _costs(
 def _with_group_spread(group: Sequence[Measured]) -> list[Measured]:
     speeds = [result.speed for result in group]
     qps = _speeds(group, lambda timing: timing.qps, [speed.qps for speed in speeds])
+    rates = _speeds(group, lambda timing: timing.rate, [speed.rate for speed in speeds])
     p50 = _speeds(group, lambda timing: timing.p50_ms, [speed.latency_p50_ms for speed in speeds])
     p95 = _speeds(group, lambda timing: timing.p95_ms, [speed.latency_p95_ms for speed in speeds])
     p99 = _speeds(group, lambda timing: timing.p99_ms, [speed.latency_p99_ms for speed in speeds])
@@ -129,6 +130,7 @@ def _with_group_spread(group: Sequence[Measured]) -> list[Measured]:
         speed = replace(
             result.speed,
             qps=qps[number],
+            rate=rates[number],
             latency_p50_ms=p50[number],
             latency_p95_ms=p95[number],
             latency_p99_ms=p99[number],

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from nearbench.results.point import KEY_COLUMNS
 from nearbench.results.result import Measured, Result
 from nearbench.results.scores import score_run
 from nearbench.workloads.kinds import workload_kinds
+from nearbench.workloads.workload import PhaseFigures
 
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
 _TEXTS = ["machine", "status", "error", "memory_method", "cpu", "blas", "versions", "log"]
@@ -38,21 +40,40 @@ def _cells(result: Result) -> dict[str, Any]:
         "versions": versions or None,
     }
     if isinstance(result, Measured):
-        for name, value in (vars(result.build) | vars(result.answers) | vars(result.speed)).items():
-            if isinstance(value, Estimate):
-                cells |= value.as_columns(name)
-            else:
-                cells[name] = value
-        cells |= result.answers.own
+        figures = vars(result.build) | vars(result.answers) | vars(result.speed)
+        figures[result.workload.rate_column] = result.workload.shown_rate(result.speed.rate)
+        cells |= _spread_out(figures) | result.answers.own
+    return cells
+
+
+def _spread_out(figures: dict[str, Any]) -> dict[str, Any]:
+    """An estimate fills three columns."""
+    cells: dict[str, Any] = {}
+    for name, value in figures.items():
+        cells |= value.as_columns(name) if isinstance(value, Estimate) else {name: value}
     return cells
 
 
 def results_table(results: Sequence[Result]) -> pd.DataFrame:
     kinds = workload_kinds().values()
     own = [column for kind in kinds for column in kind.columns]
+    own += [f"{kind.rate_column}{end}" for kind in kinds if kind.rate_column for end in ("", "_low", "_high")]
     own_texts = [column for kind in kinds for column in kind.text_columns]
     table = pd.DataFrame([_cells(result) for result in results], columns=_COLUMNS + list(dict.fromkeys(own)))
     return table.astype(dict.fromkeys(_TEXTS + own_texts, "str"))
+
+
+def phases_table(results: Sequence[Result]) -> pd.DataFrame:
+    """A row for each checkpoint or rate."""
+    rows = [
+        vars(result.point) | {"machine": result.machine.id} | _spread_out(vars(phase))
+        for result in results
+        if isinstance(result, Measured)
+        for phase in result.answers.phases
+    ]
+    figures = [field.name for field in fields(PhaseFigures)]
+    table = pd.DataFrame(rows, columns=[*KEY_COLUMNS, "machine", *figures, "recall_low", "recall_high"])
+    return table.astype({"step": "Int64"})
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:

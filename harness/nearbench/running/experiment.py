@@ -1,7 +1,7 @@
 """The keys of an experiment file, and their types."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -19,6 +19,7 @@ from nearbench.index.protocol import Count, Settings
 from nearbench.index.registry import anchored
 from nearbench.index.settings import REQUIRES
 from nearbench.results.store import STORE
+from nearbench.workloads.updates import is_runbook_file
 
 
 def as_list(value: Any) -> list[Any]:
@@ -124,6 +125,13 @@ class IndexSpec(_Matrix):
 
 class WorkloadSpec(_Matrix):
     kind: str
+
+    def with_paths(self, change: Callable[[Path], Path | str]) -> WorkloadSpec:
+        """With that change to each value that names a file."""
+        if "runbook" not in self.axes:
+            return self
+        runbooks = [str(change(Path(each))) if is_runbook_file(each) else each for each in self.axes["runbook"]]
+        return self.model_copy(update={"runbook": runbooks})
 
 
 class StudySpec(Strict):

@@ -1,20 +1,23 @@
 """An index that lives in a worker, for a caller whose own Python lacks the packages that it requires."""
 
+import copy
 import math
+import threading
 import weakref
 from types import NoneType
 from typing import Any, Self
 
-from nearbench.base.arrays import Array, as_matrix
+from nearbench.base.arrays import Array, as_matrix, check_count
 from nearbench.base.errors import Failure, InputError, Unsupported
 from nearbench.base.record import pack_arrays
 from nearbench.base.secrets import secrets_in
 from nearbench.base.threads import thread_count
+from nearbench.index.changes import as_ids
 from nearbench.index.protocol import Settings
 from nearbench.index.where import as_where
 from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.process import Patience, Worker, WorkerError
-from nearbench.worker.job import PASSING, QUERIES, VECTORS, Searched, Trouble
+from nearbench.worker.job import IDS, PASSING, QUERIES, VECTORS, Searched, Trouble
 
 _ENDLESS = Patience(math.inf, "")
 _MISTAKE = f"{InputError.__name__}: "
@@ -42,6 +45,12 @@ class HostedIndex:
         self._environment = edition.environment(description, params)
         self._worker: Worker | None = None
         self.search_s = math.nan  # the latest search, without the trip
+        self._most_rows = 0
+        self._channel = threading.Lock()
+        self._index: HostedIndex | None = None  # of a client
+
+    def expect_updates(self, most_rows: int) -> None:
+        self._most_rows = check_count(most_rows, "most_rows")
 
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         threads = thread_count(threads)
@@ -54,10 +63,32 @@ class HostedIndex:
             raise _as_error(error.trouble) from None
         weakref.finalize(self, self._worker.stop)
         try:
-            self._call("host", (self._name, self._params, pack_arrays({VECTORS: matrix}), metric, threads), NoneType)
+            packed = pack_arrays({VECTORS: matrix})
+            self._call("host", (self._name, self._params, packed, metric, threads, self._most_rows), NoneType)
         except BaseException:
             self.close()
             raise
+
+    def insert(self, ids: Any, vectors: Any) -> None:
+        self._check_built()
+        matrix = as_matrix(vectors, "the new rows", self._columns, who="they")
+        self._call("change_hosted", (pack_arrays({IDS: as_ids(ids), VECTORS: matrix}),), NoneType)
+        self._rows += len(matrix)
+
+    def delete(self, ids: Any) -> None:
+        self._check_built()
+        self._call("change_hosted", (pack_arrays({IDS: as_ids(ids)}),), NoneType)
+
+    def client(self) -> Self:
+        """Clients take turns, for the worker answers one call at a time."""
+        self._check_built()
+        client = copy.copy(self)
+        client._index = self
+        return client
+
+    def _check_built(self) -> None:
+        if not self._worker or not self._worker.alive:
+            raise InputError("the index is not built; call build(vectors, metric, threads) first")
 
     def search(self, queries: Any, k: int = 10, **params: Any) -> Array:
         return self._search(queries, k, params, None)
@@ -70,8 +101,7 @@ class HostedIndex:
         return self._search(queries, k, params, where)
 
     def _search(self, queries: Any, k: int, params: Settings, where: Any) -> Array:
-        if not self._worker:
-            raise InputError("the index is not built; call build(vectors, metric, threads) first")
+        self._check_built()
         arrays = {QUERIES: as_matrix(queries, "queries", self._columns)}
         if where is not None:
             arrays[PASSING] = as_where(where, self._rows).ids
@@ -82,17 +112,18 @@ class HostedIndex:
     def _call[Reply](self, request: str, arguments: tuple[Any, ...], reply: type[Reply]) -> Reply:
         assert self._worker
         try:
-            return self._worker.call(request, arguments, reply, _ENDLESS)
+            with self._channel:
+                return self._worker.call(request, arguments, reply, _ENDLESS)
         except WorkerError as error:
             if not self._worker.alive:
                 self.close()
             raise _as_error(error.trouble) from None
         except KeyboardInterrupt:
-            self.close()  # or the next call would get the reply to this one
+            (self._index or self).close()  # or the next call would get the reply to this one
             raise
 
     def close(self) -> None:
-        if self._worker:
+        if self._worker and not self._index:
             self._worker.stop()
         self._worker = None
 

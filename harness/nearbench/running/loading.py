@@ -29,6 +29,12 @@ _TABLES: dict[str, type[Strict]] = {
     "workload": WorkloadSpec,
     "knn": StudySpec,
 }
+_WORKLOAD_OPTIONS = (
+    ("filter", "where"),
+    ("filter", "keep", "relation"),
+    ("updates", "runbook"),
+    ("load", "clients", "p99"),
+)
 
 
 def load_experiment(source: Any, options: Options) -> Experiment:
@@ -43,10 +49,12 @@ def load_experiment(source: Any, options: Options) -> Experiment:
     for_study = {key: given.pop(key) for key in StudySpec.model_fields if key in given}
     if for_study and isinstance(document.get("knn", {}), dict):
         given["knn"] = document.get("knn", {}) | for_study
-    if workloads := _filter_tables(given):
+    if workloads := _workload_tables(given):
         given["workload"] = workloads
     experiment = _validated(Experiment, document | given, f"{origin}: " if origin else "")
     experiment.came_from(origin, only)
+    start = origin.parent if origin and not workloads else Path()
+    experiment.workload = [table.with_paths(lambda path: start / path.expanduser()) for table in experiment.workload]
     for number, spec in enumerate(experiment.dataset):
         if origin:
             _anchor_paths(spec, origin, number)
@@ -54,12 +62,14 @@ def load_experiment(source: Any, options: Options) -> Experiment:
     return experiment
 
 
-def _filter_tables(given: Settings) -> list[Settings]:
+def _workload_tables(given: Settings) -> list[Settings]:
     """Take the options that stand for `[[workload]]` tables out of `given`."""
+    if "updates" in given:
+        given["runbook"] = [str(each) if isinstance(each, Path) else each for each in as_list(given.pop("updates"))]
     tables = []
-    for keys in (("where",), ("keep", "relation")):
+    for kind, *keys in _WORKLOAD_OPTIONS:
         if table := {key: as_list(given.pop(key)) for key in keys if key in given}:
-            tables.append({"kind": "filter"} | table)
+            tables.append({"kind": kind} | table)
     return tables
 
 

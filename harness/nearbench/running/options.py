@@ -32,10 +32,13 @@ class Options:
     search_time: Any = None
     repeat_time: Any = None
     rounds: Any = None
-    # Of a filter's [[workload]]. They replace the file's workloads.
+    # Of a [[workload]], where `updates` is the key `runbook`. They replace the file's workloads.
     where: Any = None
     keep: Any = None
     relation: Any = None
+    updates: Any = None
+    clients: Any = None
+    p99: Any = None
     # Of [knn].
     weights: Any = None
     folds: Any = None

@@ -1,6 +1,7 @@
 """From an experiment to its points, with every mistake found before any work."""
 
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import product
 
@@ -24,7 +25,8 @@ from nearbench.running.catalog import Edition, describe
 from nearbench.running.experiment import Experiment, IndexSpec, WorkloadSpec
 from nearbench.running.inputs import Inputs
 from nearbench.worker.describe import Description, Shape
-from nearbench.worker.job import Job, Limits, Step, Trouble
+from nearbench.worker.job import Job, Limits, Trouble
+from nearbench.worker.step import Step
 from nearbench.worker.timing import Pace
 from nearbench.workloads.filter import Filter
 from nearbench.workloads.kinds import workload_kinds
@@ -35,8 +37,6 @@ MOST_POINTS = 10_000
 DEFAULT_K = 10
 # Of the memory. A run holds the truth, the answers and their scores at once.
 _SHARE_FOR_ANSWERS = 1 / 8
-# Under a filter, many proposed points are a hundred times slower than the best, and each workload has them all.
-_SEARCH_TIME_OF_PROPOSALS = 1.0
 
 
 @dataclass(eq=False)
@@ -100,7 +100,9 @@ class Plan:
         settings = IndexSettings.split(params, description.search)
         limits = Limits(experiment.timeout, experiment.max_memory)
         environment = edition.environment(description, params)
-        job = Job(edition.name, settings.build, problem.metric, threads, inputs.places, limits, environment)
+        changes = workload.changes(problem)
+        job = Job(edition.name, settings.build, problem.metric, threads, inputs.places, limits, environment, changes)
+        pace = replace(pace, seed=experiment.seed)
         point_id = PointId(
             dataset=problem.name,
             scaling=problem.scaling,
@@ -115,6 +117,8 @@ class Plan:
         building = for_hashing(asdict(edition) | asdict(settings.build))
         if description.traits.takes_attributes and inputs.columns_key:
             building = [building, inputs.columns_key]
+        if changes:
+            building = [building, *inputs.identity_of(workload)]
         build_key = digest(problem.key, description.source, building, threads)
         return Point(
             id=point_id,
@@ -123,7 +127,7 @@ class Plan:
             workload=workload,
             job=job,
             step=workload.step(k, settings.search, pace),
-            round_step=workload.step(k, settings.search, replace(pace, repeat_time=pace.repeat_time / 3)),
+            round_step=workload.round_step(k, settings.search, replace(pace, repeat_time=pace.repeat_time / 3)),
             refusal=description.trouble or _misfit(index, description, settings, problem),
             key=digest(build_key, for_hashing(params), k, *inputs.identity_of(workload), pace),
             build_key=build_key,
@@ -140,6 +144,7 @@ def make_plan(experiment: Experiment) -> Plan:
     workloads = list(
         dict.fromkeys(each for workload in workloads or [_usual(datasets)] for each in workload.on(datasets))
     )
+    _check_told_apart(experiment, workloads)
     inputs = [_inputs(experiment, problem, workloads) for problem in problems]
     ks = experiment.k or [min(DEFAULT_K, *(problem.rows for problem in problems))]
     threads = experiment.threads or [available_cores()]
@@ -150,9 +155,10 @@ def make_plan(experiment: Experiment) -> Plan:
     for name, edition in editions.items():
         tables = tables + _proposed_tables(experiment, name, descriptions[edition], problems)
     resolved = experiment.model_copy(update={"k": ks, "threads": threads, "index": tables})
-    if names and "search_time" not in experiment.model_fields_set and workloads != [Search()]:
-        resolved.search_time = _SEARCH_TIME_OF_PROPOSALS
-    _check_size(resolved, len(workloads))
+    count = _check_size(resolved, len(workloads))
+    if names and "search_time" not in experiment.model_fields_set:
+        wanted = [each.search_time_of_proposals(max(1, count)) for each in workloads if each != Search()]
+        resolved.search_time = min(resolved.search_time, round(max(wanted, default=math.inf), 1))
     plan = Plan(resolved, ks, threads, workloads, inputs, descriptions, points=[])
     plan.points = _points(plan)
     return plan
@@ -168,6 +174,12 @@ def single_problem(experiment: Experiment, command: str) -> Problem:
 def _usual(datasets: list[Dataset]) -> Workload:
     """For an experiment that names none."""
     return Filter() if all(data.query_filters for data in datasets) else Search()
+
+
+def _check_told_apart(experiment: Experiment, workloads: list[Workload]) -> None:
+    for name, count in Counter(f"{each.kind} {as_json(each.params)}" for each in workloads).items():
+        if count > 1:
+            raise InputError(f"{experiment.where}two workloads would both be called {name}; rename one's file")
 
 
 def _inputs(experiment: Experiment, problem: Problem, workloads: list[Workload]) -> Inputs:
@@ -188,7 +200,9 @@ def _misfit(index: str, description: Description, settings: IndexSettings, probl
     return None
 
 
-def _check_size(experiment: Experiment, workloads: int = 0) -> None:
+def _check_size(experiment: Experiment, workloads: int = 0) -> int:
+    """Returns the number of points."""
+
     def combinations(table: IndexSpec | WorkloadSpec) -> int:
         return math.prod(len(axis) for axis in table.axes.values())
 
@@ -203,6 +217,7 @@ def _check_size(experiment: Experiment, workloads: int = 0) -> None:
         raise InputError(
             f"{experiment.where}the matrix has {count} points, and the limit is {MOST_POINTS}; split it up"
         )
+    return count
 
 
 def _check_axes(table: IndexSpec | WorkloadSpec, place: str) -> None:

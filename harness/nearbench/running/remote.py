@@ -8,7 +8,8 @@ from nearbench.base.errors import Failure
 from nearbench.base.record import encode
 from nearbench.running.machine import host_name
 from nearbench.running.session import Session
-from nearbench.worker.job import Job, Step
+from nearbench.worker.job import Job
+from nearbench.worker.step import Step
 
 
 def _shipped(name: str) -> Path:
@@ -56,4 +57,4 @@ def run_job(job: Job, steps: list[Step], inputs: str, adapter: str | None) -> li
     """An encoded outcome for each step."""
     job = with_shipped_adapter(job, adapter)
     with _shipped(inputs).open("rb") as file, Session(job, file, on_wait=_stop_if_cancelled) as session:
-        return [encode(session.measure_quietly(step)) for step in steps]
+        return [encode(outcome) for outcome in session.measure(steps)]

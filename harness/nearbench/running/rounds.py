@@ -58,9 +58,12 @@ class Contest:
     def contenders(self) -> list[Point]:
         """The points that need another round."""
         results = self.results()
-        wanted = {result for result in results.values() if result.speed.busy}
+        wanted = {result for result in results.values() if result.speed.busy and result.workload.has_rounds}
         for group in comparable(results.values()):
-            goals = self._goals
+            workload = group[0].workload
+            if not workload.has_rounds:
+                continue
+            goals = [goal for goal in self._goals if goal.objective in workload.objectives] or self._goals
             if not any(goal.allows(result) for goal in goals for result in group):
                 # The verdict then names the fastest at any recall, or the most accurate.
                 goals = [Goal(goal.objective) for goal in goals]
@@ -109,7 +112,7 @@ class Contest:
                 return
             phase = outcome.phases[-1]
             is_rebuilt = outcome.build not in self._scored[point].builds
-            timed = Round(len(phase.ids), phase.clocks, outcome.build if is_rebuilt else None, turn)
+            timed = Round.of(phase, outcome.build if is_rebuilt else None, turn)
             self._scored[point] = retimed(self._scored[point], self._journal.add_round(point, machine, timed))
 
         executor.execute(group_builds(originals), None, receive, self.contending_builds, machine)

@@ -19,7 +19,8 @@ from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.running.software import fingerprint
 from nearbench.worker.inventory import Inventory
-from nearbench.worker.job import Build, Job, Phase, Step, Trouble
+from nearbench.worker.job import Build, Job, Phase, Trouble
+from nearbench.worker.step import Step
 
 _START_UP_S = 60
 _INVENTORY = Patience(10, "listing its packages took too long")
@@ -77,30 +78,42 @@ class Session:
     def close(self) -> None:
         self._held.close()
 
-    def measure(self, step: Step) -> Outcome:
-        if self._failed_build:
-            return self._failed_build
-        try:
-            worker = self._worker if self._worker and self._worker.alive else self._start(step)
-            worker.secrets.update(secrets_in(step.settings.params))
-            assert self.build
-            phases = worker.call("measure", (step,), list[Phase], self._patience("search", self.build.build_s))
-            outcome = replace(self._outcome(None), build=self.build, phases=phases)
-        except _BuildError as error:
-            outcome = self._failed_build = self._outcome(error.trouble)
-        except WorkerError as error:
-            outcome = self._outcome(error.trouble)
-        if step.changes_index or self._failed_build:
-            self._stop_worker()
-        return outcome
+    def measure(self, steps: list[Step], quietly: bool = True) -> Iterator[Outcome]:
+        """An outcome for each step. `quietly` measures it once more if the machine was busy."""
+        for together in [steps] if self.job.changes else [[step] for step in steps]:
+            outcomes = self._measure(together)
+            if quietly and outcomes[0].is_busy:
+                again = self._measure(together)
+                outcomes = again if again[0].status == "ok" else outcomes
+            if len(together) > 1 and outcomes[0].status in ("failed", "unsupported"):
+                # The cause may be one step's settings, so the others get their turn.
+                for half in (together[: len(together) // 2], together[len(together) // 2 :]):
+                    yield from self.measure(half, quietly)
+            else:
+                yield from outcomes
 
-    def measure_quietly(self, step: Step) -> Outcome:
-        """Once more if the machine was busy, while the build is at hand."""
-        outcome = self.measure(step)
-        if not outcome.is_busy:
-            return outcome
-        again = self.measure(step)
-        return again if again.status == "ok" else outcome
+    def _measure(self, steps: list[Step]) -> list[Outcome]:
+        """In one request, so they share their fate."""
+        if self._failed_build:
+            return [self._failed_build] * len(steps)
+        try:
+            worker = self._worker if self._worker and self._worker.alive else self._start(steps[0])
+            worker.secrets.update(secrets_in([step.settings.params for step in steps]))
+            assert self.build
+            spent_s = self.build.build_s - sum(step.pace.search_time for step in steps[1:])
+            patience = self._patience("runbook" if self.job.changes else "search", spent_s)
+            measured = worker.call("measure", (steps,), list[list[Phase]], patience)
+            outcome = replace(self._outcome(None), build=self.build)
+            outcomes = [replace(outcome, phases=phases) for phases in measured]
+        except _BuildError as error:
+            self._failed_build = self._outcome(error.trouble)
+            outcomes = [self._failed_build] * len(steps)
+        except WorkerError as error:
+            outcomes = [self._outcome(error.trouble)] * len(steps)
+        is_disturbed = any(phase.left_searches_running for phase in outcomes[0].phases)
+        if steps[0].changes_index or self._failed_build or is_disturbed:
+            self._stop_worker()
+        return outcomes
 
     def _patience(self, doing: str, spent_s: float = 0) -> Patience:
         timeout = self.job.limits.timeout

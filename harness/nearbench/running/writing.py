@@ -1,6 +1,7 @@
 """An experiment as the text of a file that runs it again."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ def experiment_toml(experiment: Experiment, folder: Path) -> str:
     if experiment.knn:
         parts.append("[knn]\n" + _lines(experiment.knn.model_dump(exclude_defaults=True)))
     parts += [_dataset_table(spec, folder) for spec in experiment.dataset]
-    parts += ["[[workload]]\n" + _lines(table.model_dump()) for table in experiment.workload]
+    workloads = [table.with_paths(partial(_seen_from, folder)) for table in experiment.workload]
+    parts += ["[[workload]]\n" + _lines(table.model_dump()) for table in workloads]
     parts += [_index_table(table, experiment.locate(table.name), folder) for table in experiment.index]
     return "\n".join(parts).lstrip()
 

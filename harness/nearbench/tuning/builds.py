@@ -23,6 +23,7 @@ from nearbench.worker.timing import Pace
 from nearbench.workloads.truth import Truth
 
 TOO_SLOW = "too slow for the budget"
+_RUNGS = 16
 
 
 @dataclass
@@ -53,6 +54,7 @@ class KeptBuild:
         self._search_time = min(plan.experiment.search_time, max(0.2, seconds / 12), 2)
         self._open = ExitStack()
         self._session: Session | None = None
+        self._foreseen: dict[str, Outcome] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -62,14 +64,30 @@ class KeptBuild:
 
     def look(self, params: Settings, queries: range) -> Measured:
         """A quick measurement, which is not stored."""
-        point, outcome = self._measure(params, Pace(self._search_time, 0, queries.start, queries.stop))
+        pace = Pace(self._search_time, 0, queries.start, queries.stop)
+        point = self._point(params, pace)
+        if point.job.changes and point.key not in self._foreseen:
+            self._foresee(params, pace)
+        outcome = self._checked(self._foreseen.get(point.key) or self._measure([point])[0])
         add_distances(point, outcome)
         return score(entry_for(point), outcome, self._ground.truth)
+
+    def _foresee(self, params: Settings, pace: Pace) -> None:
+        """One pass through a runbook costs far more than its searches, so it takes in the rungs near these too."""
+        candidate = self._candidate
+        rungs: list[Settings] = [{}]
+        if candidate.knob:
+            ladder = candidate.ladder()
+            rung = candidate.rung(params.get(candidate.knob))
+            rungs += [{candidate.knob: value} for value in ladder[max(0, rung - _RUNGS) : rung + _RUNGS]]
+        points = list({point.key: point for point in (self._point(params | rung, pace) for rung in rungs)}.values())
+        self._foreseen |= zip([point.key for point in points], self._measure(points), strict=True)
 
     def record(self, params: Settings, queries: range, journal: Journal, contest: Contest) -> Measured:
         """A full measurement, which is stored and may be timed again."""
         pace = Pace(self._search_time, self._plan.experiment.repeat_time, queries.start, queries.stop)
-        point, outcome = self._measure(params, pace)
+        point = self._point(params, pace)
+        outcome = self._checked(self._measure([point])[0])
         journal.add(point, outcome)
         contest.enter(point, outcome, self._ground.truth)
         return contest.results()[point]
@@ -79,7 +97,7 @@ class KeptBuild:
         assert self._session
         executor.let_wait(result.build_key, self._session, contest.contending_builds)
 
-    def _measure(self, params: Settings, pace: Pace) -> tuple[Point, Outcome]:
+    def _point(self, params: Settings, pace: Pace) -> Point:
         plan = self._plan
         candidate = self._candidate
         settings = candidate.build_params | params
@@ -87,13 +105,19 @@ class KeptBuild:
         point = plan.point(inputs, plan.workloads[0], candidate.index, settings, plan.ks[0], plan.threads[0], pace)
         if point.refusal:
             raise Abandoned(point.refusal.error)
+        return point
+
+    def _measure(self, points: list[Point]) -> list[Outcome]:
         if not self._session:
             self._session = self._open.enter_context(
-                Session(point.job, self._ground.file, self._deadline, self._seconds)
+                Session(points[0].job, self._ground.file, self._deadline, self._seconds)
             )
-        outcome = self._session.measure_quietly(point.step) if pace.repeat_time else self._session.measure(point.step)
+        steps = [point.step for point in points]
+        return list(self._session.measure(steps, quietly=bool(steps[0].pace.repeat_time)))
+
+    def _checked(self, outcome: Outcome) -> Outcome:
         if outcome.status == "timeout":
-            raise Abandoned(TOO_SLOW if self._seconds < plan.experiment.timeout else outcome.error)
+            raise Abandoned(TOO_SLOW if self._seconds < self._plan.experiment.timeout else outcome.error)
         if outcome.status != "ok":
             raise Declined(outcome.error)
-        return point, outcome
+        return outcome

@@ -6,6 +6,8 @@ from nearbench.results.result import Measured
 from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.running.plan import Plan
 from nearbench.workloads.filter import Filter
+from nearbench.workloads.load import Load
+from nearbench.workloads.updates import REBUILT, UPDATE_METHOD, Updates
 
 
 def winner_code(plan: Plan, result: Measured) -> str:
@@ -41,6 +43,14 @@ def winner_code(plan: Plan, result: Measured) -> str:
         f"index.build(data.vectors, {winner.metric!r}, threads={winner.threads})",
     ]
     search = f"index.search(data.queries, k={winner.k})"
+    if isinstance(workload, Updates) and result.answers.own[UPDATE_METHOD] == REBUILT:
+        lines.append("# It was measured with a new build after each change, for it cannot make them itself.")
+    elif isinstance(workload, Updates):
+        lines.insert(len(lines) - 1, "index.expect_updates(len(data.vectors))  # the most rows that will be live")
+        lines.append("# To change it: index.delete(ids), and index.insert(ids, vectors) with ids that count on.")
+    if isinstance(workload, Load):
+        lines.append("client = index.client()  # one for each thread")
+        search = search.replace("index", "client")
     if isinstance(workload, Filter):
         if workload.where and not workload.depends_on_query:
             lines.insert(len(lines) - 2, f"where = nearbench.rows_where(data, {workload.where!r})")

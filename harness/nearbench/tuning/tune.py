@@ -11,7 +11,7 @@ import pandas as pd
 
 from nearbench.base.errors import InputError
 from nearbench.base.progress import progress
-from nearbench.base.text import parse_bytes, parse_seconds
+from nearbench.base.text import parse_bytes, parse_latency, parse_seconds
 from nearbench.index.protocol import Settings
 from nearbench.report.publish import REPORT, RESULTS, Publisher
 from nearbench.results.goal import Goal
@@ -22,7 +22,7 @@ from nearbench.results.result import Measured
 from nearbench.results.scores import score_manifest
 from nearbench.results.store import Store, latest_shown
 from nearbench.results.table import results_table
-from nearbench.running.experiment import Experiment, IndexSpec
+from nearbench.running.experiment import Experiment, IndexSpec, as_list
 from nearbench.running.journal import Journal
 from nearbench.running.loading import load_experiment
 from nearbench.running.machine import machine_lock
@@ -79,6 +79,8 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
     experiment.only_dataset("tune")
     plan = make_plan(experiment)
     problem = plan.problems[0]
+    if goal.objective == "latency" and "latency" not in plan.workloads[0].objectives:
+        raise InputError(f"the workload {plan.workloads[0].kind} is tuned for throughput or memory, not latency")
     if max(len(plan.problems), len(plan.ks), len(plan.threads), len(plan.workloads)) > 1:
         raise InputError(f"{experiment.where}tune takes one metric, scaling, k, thread count and workload")
     if len(plan.workloads[0].asked(problem)) < 2:
@@ -113,8 +115,18 @@ def _best_toml(plan: Plan, winner: Measured, folder: Path) -> str:
     return experiment_toml(plan.experiment.model_copy(update={"index": [table]}), folder)
 
 
+def _with_single_limit(goal: Goal, options: Options) -> tuple[Goal, Options]:
+    """With no clients, p99 is a limit and no workload."""
+    limits = as_list(options.p99)
+    if len(limits) != 1:
+        raise InputError("tune takes one limit on p99")
+    return replace(goal, max_p99=_parsed("p99", parse_latency, limits[0])), replace(options, p99=None)
+
+
 def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options, goal: Goal, budget: Any) -> Tuned:
     deadline = time.monotonic() + _parsed("the budget", parse_seconds, budget)
+    if options.p99 is not None and options.clients is None:
+        goal, options = _with_single_limit(goal, options)
     experiment = load_experiment(source, options)
     store = Store(experiment.out_folder(out))
     Outputs(store).check_writable(RESULTS, REPORT)
@@ -181,6 +193,9 @@ def tune(
     where: str | None = None,
     keep: float | None = None,
     relation: str | None = None,
+    updates: str | Path | None = None,
+    clients: int | None = None,
+    p99: str | None = None,
     holdout: int | None = None,
     task: str | None = None,
     name: str | None = None,
@@ -196,7 +211,8 @@ def tune(
 ) -> Tuned:
     """Search the installed indexes for the best `objective` within the limits; write `best.toml` and a report.
 
-    `max_memory` limits `index_bytes`. From `index` on, the keywords are those of `run`. Ctrl-C gives the best so far.
+    `max_memory` limits `index_bytes`. From `index` on, the keywords are those of `run`, but `p99` without `clients`
+    is a limit on single queries. Ctrl-C gives the best so far.
     """
     options = replace(Options.among(locals()), max_memory=None)  # the key of that name limits the worker
     return run_tuner(source, out, options, make_goal(objective, recall, accuracy, max_memory, max_build), budget)

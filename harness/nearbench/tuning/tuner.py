@@ -14,7 +14,7 @@ from functools import cached_property, partial
 
 from nearbench.base.errors import InputError
 from nearbench.base.progress import Task, progress
-from nearbench.base.text import share
+from nearbench.base.text import figure, share
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import RERANK, Wrappers
 from nearbench.report.advice import filter_remarks, memory_text, speed_text
@@ -57,7 +57,11 @@ def outline(result: Measured) -> str:
         parts.append(f"accuracy {share(answers.accuracy.value)}")
     parts += filter_remarks(result)
     parts += [speed_text(result, "throughput"), f"{speed_text(result, 'latency')} a query"]
-    parts += [memory_text(result), f"built in {result.build.build_s:.2f} s"]
+    parts += [
+        f"p99 {figure(result.speed.latency_p99_ms.value)} ms alone",
+        memory_text(result),
+        f"built in {result.build.build_s:.2f} s",
+    ]
     return ", ".join(parts)
 
 
@@ -246,7 +250,7 @@ class Tuner:
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
         goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None, caution=0)
         with self._build(candidate, self._sample, max(2, self._left() / 8)) as build:
-            trial = Trial(candidate, partial(build.look, queries=range(len(self._sample.truth.ids))), goal)
+            trial = Trial(candidate, partial(build.look, queries=range(self._sample.truth.ids.shape[-2])), goal)
             found = trial.cheapest({}, self._quick_bar(), polish=False)
         return from_sample(trial.candidate, found, self._problem.rows / sample.rows, goal)
 

@@ -2,19 +2,19 @@
 
 import mmap
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from nearbench.base.arrays import Array
-from nearbench.index.facade import CheckedIndex
-from nearbench.index.settings import BuildSettings, SearchSettings
+from nearbench.index.settings import BuildSettings
 
 Status: TypeAlias = Literal["ok", "unsupported", "failed", "timeout", "out_of_memory"]
 # The inputs that every job has.
 VECTORS = "vectors"
 QUERIES = "queries"
 PASSING = "passing"  # beside the queries of a hosted index: the rows that pass its filter
+IDS = "ids"  # of the rows that a hosted index gains or loses
 # The memory meter also sees the allocator's and the threads' own needs, which vary by about this much.
 MEMORY_RESOLUTION = 1_000_000
 
@@ -52,6 +52,15 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """Of a job whose index is built on some rows, and then changed. One pass serves all its steps."""
+
+    rows: str  # the input that lists the rows in the order in which they come
+    first_rows: int  # how many of them the build takes
+    most_rows: int  # that are live at once
+
+
+@dataclass(frozen=True)
 class Job:
     """One build."""
 
@@ -62,6 +71,7 @@ class Job:
     inputs: dict[str, ArrayRef]
     limits: Limits
     environment: Environment | None = None
+    changes: Changes | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,16 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Rate:
+    """Work each second, where a workload is judged by something other than one batch."""
+
+    value: float
+    low: float
+    high: float
+    spent_s: float  # on measuring it
+
+
+@dataclass(frozen=True)
 class Clocks:
     """Raw seconds."""
 
@@ -97,6 +117,8 @@ class Clocks:
     probe_s: Array  # for each repeat of a shorter batch, which shows the noise where the batch is too long to repeat
     cpu_per_wall: float
     busy: bool
+    rate: Rate | None = None
+    batch_size: int = 0  # where its phase keeps only some of the answers
 
 
 @dataclass
@@ -111,6 +133,7 @@ class Phase:
     distances: Array = field(default_factory=lambda: np.empty((0, 0)))
     single_distances: Array = field(default_factory=lambda: np.empty((0, 0)))
     own: dict[str, Array] = field(default_factory=dict)  # any further raw values of a workload
+    left_searches_running: bool = False  # so its worker must not measure anything else
 
 
 @dataclass(frozen=True)
@@ -119,29 +142,3 @@ class Searched:
 
     ids: Array
     seconds: float
-
-
-@dataclass(frozen=True)
-class Rig:
-    """What a step has to work with."""
-
-    index: CheckedIndex
-    rows: int
-    inputs: dict[str, Array]
-    cores: list[int] | None  # those that the worker is pinned to
-
-
-class Step(Protocol):
-    """One measurement on a build. Each workload has a kind of its own, in `drivers`."""
-
-    @property
-    def settings(self) -> SearchSettings: ...
-
-    @property
-    def changes_index(self) -> bool:
-        """If so, the next step gets a new build."""
-
-    def warm_up(self, rig: Rig) -> None:
-        """Make each kind of call on a small throwaway index, so that no compilation is timed."""
-
-    def run(self, rig: Rig) -> list[Phase]: ...

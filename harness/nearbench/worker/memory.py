@@ -50,7 +50,7 @@ class LinuxMeter:
         self._trim(0)
         return _status("RssAnon") + _mapped_data()
 
-    def stop(self) -> MemoryUse:
+    def read(self) -> MemoryUse:
         highest = _status("VmHWM")
         return MemoryUse(self._settled() - self._held, highest - self._resident, highest)
 
@@ -69,7 +69,8 @@ class SampledMeter:
         while not self._done.wait(0.002):
             self._highest = max(self._highest, self._process.memory_info().rss)
 
-    def stop(self) -> MemoryUse:
+    def read(self) -> MemoryUse:
+        """Sampling would disturb a search, so it ends with the first reading."""
         self._done.set()
         gc.collect()
         kept = self._process.memory_info().rss - self._resident

@@ -28,6 +28,7 @@ class Pace:
     repeat_time: float  # 0 for a quick look, which sends one batch and repeats nothing
     first_query: int = 0
     last_query: int | None = None
+    seed: int = 0  # of any schedule
 
 
 class Stopwatch:

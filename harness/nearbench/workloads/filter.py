@@ -1,9 +1,7 @@
 """Filtered search: the k nearest of the rows that pass."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,7 +20,7 @@ from nearbench.worker.timing import Pace
 from nearbench.workloads.filters.grammar import Name, columns_named, parse
 from nearbench.workloads.search import score_phase
 from nearbench.workloads.truth import SPOT_CHECKS, Truth, disagreement, spot_check, true_distances
-from nearbench.workloads.workload import Answers, Workload
+from nearbench.workloads.workload import Answers, Workload, once
 
 if TYPE_CHECKING:
     from nearbench.workloads.filters.choosing import Chosen
@@ -34,14 +32,6 @@ SHARE_SHORT = "share_short"
 FILTER_METHOD = "filter_method"
 FILTER_MS = "filter_ms"
 N_FILTERS = "n_filters"
-_known: WeakKeyDictionary[Problem, dict[Any, Any]] = WeakKeyDictionary()
-
-
-def _once[Value](problem: Problem, key: Any, work: Callable[[Problem], Value]) -> Value:
-    known = _known.setdefault(problem, {})
-    if key not in known:
-        known[key] = work(problem)
-    return known[key]
 
 
 def _as_share(keep: Any) -> float:
@@ -96,7 +86,7 @@ class Filter(Workload):
         return [Filter(where) for where in texts] or [self]
 
     def _chosen(self, problem: Problem) -> Chosen:
-        return _once(problem, self, self._choose)
+        return once(problem, self, self._choose)
 
     def _choose(self, problem: Problem) -> Chosen:
         from nearbench.workloads.filters import choosing, shares
@@ -106,11 +96,15 @@ class Filter(Workload):
         if not self.keep:
             return choosing.by_dataset(problem)
         rank = shares.random_ranking if self.relation == "random" else shares.rankings_by_distance
-        return choosing.by_share(problem, self.keep, _once(problem, rank, rank), keeps_last=self.relation == "far")
+        return choosing.by_share(problem, self.keep, once(problem, rank, rank), keeps_last=self.relation == "far")
 
     def _shares(self, problem: Problem) -> Array:
         filters = self._chosen(problem).filters
         return filters.sizes[filters.filter_of] / problem.rows
+
+    def search_time_of_proposals(self, points: int) -> float:
+        """Under a filter, many are a hundred times slower than the best, and each workload has them all."""
+        return 1.0
 
     def share_kept(self, problem: Problem) -> float:
         return float(self._shares(problem).mean())

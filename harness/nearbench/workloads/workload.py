@@ -1,21 +1,60 @@
 """What a workload must offer. docs/architecture.md says how to add one."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.intervals import Estimate
+from nearbench.base.text import figure
 from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem
 from nearbench.index.settings import SearchSettings
-from nearbench.worker.job import Phase, Step
+from nearbench.worker.job import Build, Changes, Phase
+from nearbench.worker.step import Step
 from nearbench.worker.timing import Pace
 from nearbench.workloads.truth import Truth, true_distances
 
 NAN = float("nan")
+_known: WeakKeyDictionary[Problem, dict[Any, Any]] = WeakKeyDictionary()
+
+
+def once[Value](problem: Problem, key: Any, work: Callable[[Problem], Value]) -> Value:
+    known = _known.setdefault(problem, {})
+    if key not in known:
+        known[key] = work(problem)
+    return known[key]
+
+
+@dataclass(frozen=True)
+class PhaseFigures:
+    """A row of phases.csv: a checkpoint of a runbook, or a rate of arrivals."""
+
+    phase: str
+    recall: Estimate
+    n_queries: int
+    step: float = NAN
+    rate: float = NAN
+    n_live: float = NAN
+    qps: float = NAN
+    latency_p50_ms: float = NAN
+    latency_p95_ms: float = NAN
+    latency_p99_ms: float = NAN
+    latency_worst_ms: float = NAN
+    service_p50_ms: float = NAN
+    share_late: float = NAN
+    n_errors: float = NAN
+    cpu_per_wall: float = NAN
+    index_bytes: float = NAN
+    insert_per_s: float = NAN
+    delete_per_s: float = NAN
+    changing_s: float = NAN
+    share_unfindable: float = NAN
 
 
 @dataclass(frozen=True)
@@ -38,6 +77,8 @@ class Answers:
     mae: float = NAN
     r2: float = NAN
     own: dict[str, Any] = field(default_factory=dict)  # the workload's own `columns`
+    phases: list[PhaseFigures] = field(default_factory=list)
+    last_checkpoint: Answers | None = None  # of a runbook
 
 
 class Workload(ABC):
@@ -46,6 +87,10 @@ class Workload(ABC):
     kind: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ()  # what it adds to results.csv
     text_columns: ClassVar[tuple[str, ...]] = ()  # those of them that hold no numbers
+    rate_column: ClassVar[str] = ""  # the name of its own rate, if it is judged by one and not by `qps`
+    objectives: ClassVar[tuple[str, ...]] = ("throughput", "latency")  # the speeds by which a report ranks it
+    has_rounds: ClassVar[bool] = True
+    use: ClassVar[str] = "For batches"  # how advice on its throughput begins
 
     @property
     def tested_columns(self) -> tuple[str, ...]:
@@ -60,8 +105,34 @@ class Workload(ABC):
         """Arrays that its step needs beside the rows and queries. A name must mean one array in every workload."""
         return {}
 
+    def changes(self, problem: Problem) -> Changes | None:
+        """None if the index is built on every row."""
+        return None
+
+    def search_time_of_proposals(self, points: int) -> float:
+        """The most for each point of a proposed matrix, unless the experiment says otherwise."""
+        return math.inf
+
     @abstractmethod
     def step(self, k: int, settings: SearchSettings, pace: Pace) -> Step: ...
+
+    def round_step(self, k: int, settings: SearchSettings, pace: Pace) -> Step:
+        """For timing a point again."""
+        return self.step(k, settings, pace)
+
+    def shown_rate(self, rate: Estimate) -> Estimate:
+        """The figure of `rate_column`."""
+        return rate
+
+    def rate_text(self, rate: float) -> str:
+        return f"{figure(rate)} queries/s"
+
+    def cautions(self, answers: Answers, rate: Estimate) -> list[str]:
+        """What to say beside one point's figures."""
+        return []
+
+    def costs(self, build: Build, phases: list[Phase]) -> Build:
+        return build
 
     @abstractmethod
     def truth(self, problem: Problem, k: int) -> Truth: ...

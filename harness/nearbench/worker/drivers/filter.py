@@ -9,11 +9,12 @@ import numpy as np
 
 from nearbench.base.arrays import Array, read_only
 from nearbench.index.columns import Condition, as_json_array
-from nearbench.index.facade import Searcher
+from nearbench.index.searchers import Searcher
 from nearbench.index.settings import SearchSettings
 from nearbench.index.where import Where
 from nearbench.worker.drivers.search import time_queries
-from nearbench.worker.job import QUERIES, Phase, Rig
+from nearbench.worker.job import QUERIES, Phase
+from nearbench.worker.rig import Rig
 from nearbench.worker.timing import Pace, Stopwatch
 
 # The keys of a phase's own values, each with an entry for every filter of its batch.

@@ -6,7 +6,8 @@ import numpy as np
 
 from nearbench.index.settings import SearchSettings
 from nearbench.worker.cpu import CpuMeter
-from nearbench.worker.job import QUERIES, Clocks, Phase, Rig
+from nearbench.worker.job import QUERIES, Clocks, Phase
+from nearbench.worker.rig import Rig
 from nearbench.worker.timing import Pace, Stopwatch
 
 
@@ -29,14 +30,17 @@ class SearchStep:
         return [time_queries(stopwatch, pace, rig)]
 
 
+def was_busy(cpu: CpuMeter, rig: Rig) -> bool:
+    """A server's work is the index's own, though another process does it."""
+    traits = rig.index.signature.traits
+    return (traits.embedded or not traits.served) and cpu.others_were_busy()
+
+
 def time_queries(stopwatch: Stopwatch, pace: Pace, rig: Rig) -> Phase:
     cpu = CpuMeter(rig.cores)
     single_s, single_ids = stopwatch.singles(pace.repeat_time, pace.search_time)
     first_s, ids = stopwatch.largest_batch(stopwatch.seconds_per_single, pace.search_time)
     batch_s, probe_s = stopwatch.repeats(len(ids), first_s, pace.repeat_time)
-    # A server's work is the index's own, though another process does it.
-    traits = rig.index.signature.traits
-    busy = (traits.embedded or not traits.served) and cpu.others_were_busy()
-    clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, busy)
+    clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, was_busy(cpu, rig))
     narrow = np.int32 if rig.rows < 2**31 else np.int64
     return Phase(pace.first_query, ids.astype(narrow), single_ids.astype(narrow), clocks)
