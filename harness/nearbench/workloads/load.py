@@ -72,7 +72,7 @@ class Load(Workload):
         if errors := answers.own[LOAD_ERRORS]:
             cautions.append(f"{errors:,.0f} searches raised an error under load, and count as late")
         if rate.value and not rate.low:
-            cautions.append("too few queries were on time to be sure that any rate holds; raise search_time")
+            cautions.append("no rate is sure, for lower ones were often late too or had few queries; raise search_time")
         return cautions
 
     def truth(self, problem: Problem, k: int) -> Truth:
