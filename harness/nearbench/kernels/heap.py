@@ -15,10 +15,11 @@ from numba.extending import intrinsic
 
 from nearbench.base.arrays import Array
 from nearbench.kernels.compile import inlined, kernel, splat
+from nearbench.kernels.tile import REGISTER_BYTES
 
 _GROUP = 8
-# Shifting and sifting measured level at about this width.
-_WIDEST_SORTED = 640
+# Shifting and sifting measured level at about these widths, with AVX-512 and with AVX2.
+_WIDEST_SORTED = 640 if REGISTER_BYTES == 64 else 40
 
 
 def heap_width(k: int) -> int:
