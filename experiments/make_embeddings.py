@@ -11,7 +11,6 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
-from embedding import embed
 
 SENTENCE = re.compile(r"[A-Z][a-z]*(?:,? [\w'()-]+){4,30}\.(?=\s)")
 
@@ -36,6 +35,8 @@ def sentences(count):
 
 
 if __name__ == "__main__":
+    from embedding import embed
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=101_000)
     target = Path(__file__).parent / "data" / "sentences.npy"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nearbench
-from nearbench.base.metrics import METRICS
+from nearbench.base.metrics import DENSE_METRICS
 from nearbench.kernels import exact
 from nearbench.kernels.panels import Packing
 from oracle import AWKWARD, assert_nearest, awkward, distances_to
@@ -24,7 +24,7 @@ SHAPES = [
 ]
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", DENSE_METRICS)
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_scan_gives_the_float64_answer(kind, metric):
     for seed, (rows, columns, count, k) in enumerate(SHAPES):
@@ -33,7 +33,7 @@ def test_scan_gives_the_float64_answer(kind, metric):
             assert_nearest(vectors, queries, metric, *nearbench.exact_neighbors(vectors, queries, k, metric, 2))
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", DENSE_METRICS)
 @pytest.mark.parametrize("kind", ["gaussian", "pixels", "far clusters", "every magnitude"])
 def test_scan_of_queries_unlike_the_rows(kind, metric):
     vectors, _ = awkward(kind, 3000, 12, 0)
@@ -41,7 +41,7 @@ def test_scan_of_queries_unlike_the_rows(kind, metric):
     assert_nearest(vectors, queries, metric, *nearbench.exact_neighbors(vectors, queries, 4, metric))
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", DENSE_METRICS)
 @pytest.mark.parametrize("kind", ["ties", "duplicates", "far clusters"])
 @pytest.mark.parametrize("count", [1, 5, 40])
 def test_ties_go_to_the_lowest_id_across_blocks_and_threads(kind, metric, count, monkeypatch):
@@ -97,7 +97,7 @@ def test_wide_rows_get_more_bits_only_when_many_are_in_doubt():
     assert [chosen(flat, 10), chosen(noise, 100), chosen(noise, 3000)] == [Packing.CODED, Packing.FINE, Packing.FLOAT]
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", DENSE_METRICS)
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_scan_of_single_queries_keeps_nothing_from_the_last(kind, metric):
     vectors, queries = awkward(kind, 3000, 9, 6)

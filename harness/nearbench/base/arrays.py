@@ -35,7 +35,7 @@ def spaced_rows(rows: int, most: int) -> Array:
 
 
 def spaced_sample(matrix: Array, rows: int) -> Array:
-    return matrix[spaced_rows(len(matrix), rows)]
+    return matrix[spaced_rows(matrix.shape[0], rows)]
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
@@ -46,8 +46,14 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     return raw[start : start + length].view(dtype).reshape(shape)
 
 
+def is_sparse(rows: Any) -> bool:
+    """Without importing SciPy."""
+    return hasattr(rows, "tocsr")
+
+
 def read_only(array: Array) -> Array:
-    if not array.flags.writeable:
+    """Sparse rows stay as they are."""
+    if type(array) is not np.ndarray and is_sparse(array) or not array.flags.writeable:
         return array
     view = array.view()
     view.setflags(write=False)
@@ -63,6 +69,8 @@ def as_matrix(
     values: Any, name: str, width: int | None = None, allows_gaps: bool = False, who: str = "the queries"
 ) -> Array:
     """A real, finite 2-D array. With `width`, these are queries or new rows, and there may be none. A gap is NaN."""
+    if is_sparse(values):
+        raise InputError(f"{name}: this is a sparse matrix, and dense rows are needed here")
     try:
         matrix = np.asarray(values)
         if matrix.dtype == object:

@@ -1,12 +1,15 @@
 """The user's cache: compiled kernels, downloads and the scratch files of running jobs."""
 
+import mmap
 import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
+from nearbench.base.arrays import Array
 from nearbench.base.atomic import write_whole
 from nearbench.base.seal import sealed, unsealed
 
@@ -48,3 +51,13 @@ def cached(name: str, make: Callable[[], bytes]) -> bytes:
         content = make()
         write_cached(name, content)
     return content
+
+
+def mapped_copy(array: Array) -> Array:
+    """In a file with no name, which goes when the array does."""
+    with tempfile.TemporaryFile(dir=cache_folder("scratch")) as file:
+        array.tofile(file)
+        file.flush()
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapping.madvise(mmap.MADV_RANDOM)
+    return np.ndarray(array.shape, array.dtype, mapping)

@@ -19,6 +19,7 @@ The kernels' words:
 """
 
 from nearbench.base.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, METRICS
+from nearbench.kernels.any_kind import FixedScan
 from nearbench.kernels.changing import ChangingScan
 from nearbench.kernels.clustered.changing import ChangingCells
 from nearbench.kernels.compile import call, fetch, fold_gap, inlined, kernel, lowest_bit, prefetch, splat
@@ -33,6 +34,7 @@ __all__ = [
     "ChangingCells",
     "ChangingScan",
     "ExactScan",
+    "FixedScan",
     "call",
     "copy_last",
     "empty_heap",

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from nearbench.base.arrays import Array, Vectors
+from nearbench.base.cache import mapped_copy
 from nearbench.base.piles import Pile, Places
 from nearbench.kernels.distance import as_rows, compact
 from nearbench.kernels.exact import ExactScan, Rescorer
@@ -97,10 +98,11 @@ class ChangingScan:
 class ChangingRescorer:
     """Re-ranking on the original rows, which are kept as bytes while that loses nothing."""
 
-    def __init__(self, vectors: Vectors, metric: str, threads: int) -> None:
+    def __init__(self, vectors: Vectors, metric: str, threads: int, on_disk: bool) -> None:
         self._metric = metric
         self._threads = threads
-        self._rows = Pile(compact(vectors))
+        self._rows = Pile(mapped_copy(compact(vectors)) if on_disk else compact(vectors))
+        self.disk_bytes = self._rows.rows.nbytes if on_disk else 0
         self._places: Places | None = None  # until the first change
         self._take_rows()
 

@@ -4,13 +4,13 @@ import copy
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import FLOAT32, Array, as_matrix, check_answers_fit, check_k, read_only, spaced_sample
-from nearbench.base.metrics import CHEBYSHEV, MANHATTAN, METRICS, check_metric
-from nearbench.base.threads import in_parallel, split_evenly, thread_count
+from nearbench.base.arrays import FLOAT32, Array, check_answers_fit, read_only, spaced_sample
+from nearbench.base.metrics import CHEBYSHEV, MANHATTAN, METRICS
+from nearbench.base.threads import in_parallel, split_evenly
 from nearbench.kernels.candidates import capacity, new_scratch
 from nearbench.kernels.distance import as_rows, measure_candidates, stored_type
 from nearbench.kernels.heap import empty_heaps, merge_and_sort
@@ -176,21 +176,6 @@ class ExactScan:
         in_parallel(lambda chunk: merge_and_sort(ids, distances, chunk.start, chunk.stop), chunks, sorters)
         gave_up = (credit.min(axis=0) < 0).nonzero()[0]
         return _Found(ids[0, :, -k:].copy(), distances[0, :, -k:].copy(), gave_up, sum(measured))
-
-
-def exact_neighbors(
-    vectors: Any, queries: Any, k: int = 10, metric: str = "euclidean", threads: int | None = None
-) -> tuple[Array, Array]:
-    """The true k nearest rows of `vectors` for each query, by float64 arithmetic on the values given.
-
-    Returns int64 ids and ascending float64 distances, each (queries, k); ties go to the lowest id.
-    `vectors` may be a memory map: it is read in blocks. `threads` defaults to every core.
-    """
-    check_metric(metric)
-    threads = thread_count(threads)
-    vectors = as_matrix(vectors, "vectors")
-    queries = as_matrix(queries, "queries", vectors.shape[1])
-    return ExactScan(vectors, metric, threads, keep=False).search(queries, check_k(k, len(vectors)))
 
 
 class Rescorer:

@@ -1,6 +1,7 @@
 """One SIMD register of 32-bit numbers as a value in kernels, for short loops that the compiler would leave scalar.
 
-`+`, `-` and `*` work lane by lane. Floats may be fused and summed in any fixed order, so no bound may rest on them.
+`+`, `-` and `*` work lane by lane, as do `&`, `|` and `^` on integers.
+Floats may be fused and summed in any fixed order, so no bound may rest on them.
 """
 
 import operator
@@ -36,7 +37,7 @@ _INTEGERS = _Lanes(types.int32)
 def _define(operation: Any, on_floats: str, on_integers: str) -> None:
     @infer_global(operation)
     class Typing(ConcreteTemplate):
-        cases = [lanes(lanes, lanes) for lanes in (_FLOATS, _INTEGERS)]
+        cases = [lanes(lanes, lanes) for lanes in (_FLOATS, _INTEGERS) if on_floats or lanes == _INTEGERS]
 
     @lower_builtin(operation, _Lanes, _Lanes)
     def emit(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -49,6 +50,9 @@ for _operation in (operator.add, operator.iadd):
     _define(_operation, "fadd", "add")
 _define(operator.sub, "fsub", "sub")
 _define(operator.mul, "fmul", "mul")
+_define(operator.and_, "", "and_")
+_define(operator.or_, "", "or_")
+_define(operator.xor, "", "xor")
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
@@ -172,6 +176,15 @@ def under(_: Any, left: Any, right: Any) -> Any:
         return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *values), ir.IntType(LANES)), I64)
 
     return types.int64(_FLOATS, _FLOATS), emit
+
+
+@intrinsic
+def any_bit(_: Any, integers: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        whole = ir.IntType(32 * LANES)
+        return builder.icmp_unsigned("!=", builder.bitcast(values[0], whole), whole(0))
+
+    return types.boolean(_INTEGERS), emit
 
 
 @intrinsic
