@@ -15,7 +15,7 @@ import nearbench
 from conftest import cli, real_cli
 from fakes import Brute, Changing, Greedy, Heedless, SharingScratch, Sieve
 from nearbench.base.limits import available_cores
-from nearbench.base.metrics import METRICS
+from nearbench.base.metrics import DENSE_METRICS
 from oracle import assert_nearest, awkward
 
 
@@ -81,6 +81,10 @@ class Remembering(Sieve):
         return super().search_where(queries, k, where)
 
 
+def first_rows(queries, k):
+    return np.tile(np.arange(k), (queries.shape[0], 1))
+
+
 BREAKERS = {
     "shape": altered(np.squeeze),
     "integer_ids": altered(np.float32),
@@ -97,6 +101,10 @@ BREAKERS = {
     "concurrent_searches": SharingScratch,
     "inserted_rows": type("Losing", (Changing,), {"insert": lambda self, ids, vectors: None}),
     "deleted_rows": type("Keeping", (Changing,), {"delete": lambda self, ids: None}),
+    "bits": type("Bytes", (Brute,), {"metrics": ("hamming",), "search": lambda self, rows, k: first_rows(rows, k)}),
+    "sparse_rows": type(
+        "Any", (Brute,), {"sparse_metrics": ("cosine",), "search": lambda self, rows, k: first_rows(rows, k)}
+    ),
     "no_forbidden_rows": Heedless,
     "full_answers": Discarding,
     "filter_does_not_stick": Remembering,
@@ -125,7 +133,7 @@ def test_check_survives_a_crash_and_exits_1():
     assert "ok   single_equals_batch" in done.stdout
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", DENSE_METRICS)
 @pytest.mark.parametrize("name", ["linear", "faiss"])
 def test_reranking_every_row_is_exact(name, metric):
     vectors, queries = awkward("pixels", 200, 12, 9)

@@ -78,6 +78,13 @@ def test_wide_rows_are_stored_in_half_precision(server):
         assert index.search(vectors[:9], 1).ravel().tolist() == list(range(9))
 
 
+def test_bits_are_stored_as_bits(server):
+    bits = np.random.default_rng(0).random((200, 77)) < 0.5
+    with nearbench.create("pgvector", method="ivfflat", lists=1) as index:
+        index.build(bits, "hamming")
+        assert index.search(bits[:9], 1).ravel().tolist() == list(range(9))
+
+
 def test_it_filters_on_its_own_columns(server):
     assert_filters_natively({"name": "pgvector", "ef_search": 200})
 

@@ -27,26 +27,31 @@ _check_compiled_well()
 class Annoy:
     """Annoy's forest of random hyperplane trees. `search_k` defaults to k times `trees`."""
 
-    metrics = tuple(METRICS)
+    metrics = (*METRICS, "hamming")
 
     def __init__(self, trees: Count = 10, seed: Count = 1) -> None:
         self.trees = trees
         self.seed = seed
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.index = annoy.AnnoyIndex(vectors.shape[1], METRICS[metric])
+        self.are_bits = metric == "hamming"
+        self.index = annoy.AnnoyIndex(len(self._listed(vectors[0])), METRICS.get(metric, metric))
         self.threads = threads
         self.index.set_seed(self.seed)
         # Last row first, so that Annoy allocates once. It reads lists faster than arrays.
         for row in reversed(range(len(vectors))):
-            self.index.add_item(row, vectors[row].tolist())
+            self.index.add_item(row, self._listed(vectors[row]))
         self.index.build(self.trees, n_jobs=threads)
+
+    def _listed(self, row: Vectors) -> list[float] | list[int]:
+        """It takes bits one by one, and packs them itself."""
+        return (np.unpackbits(row.view(np.uint8)) if self.are_bits else row).tolist()
 
     def search(self, queries: Vectors, k: int, *, search_k: Count | None = None) -> Ids:
         ids = np.empty((len(queries), k), np.int64)
 
         def search_chunk(chunk: slice) -> None:
-            found = [self.index.get_nns_by_vector(query.tolist(), k, search_k or -1) for query in queries[chunk]]
+            found = [self.index.get_nns_by_vector(self._listed(query), k, search_k or -1) for query in queries[chunk]]
             ids[chunk] = padded(found, k)
 
         # Annoy has no batch call, but it releases the GIL.

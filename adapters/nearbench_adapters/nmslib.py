@@ -1,6 +1,6 @@
 import nmslib
 
-from nearbench import Count, Ids, Settings, SharedSetting, Vectors, effort_ladder, padded
+from nearbench import Count, Ids, Settings, SharedSetting, Vectors, effort_ladder, is_sparse, padded
 
 METRICS = {
     "euclidean": "l2",
@@ -11,17 +11,30 @@ METRICS = {
 }
 
 
+def _as_it_takes(rows: Vectors) -> object:
+    if not is_sparse(rows):
+        return rows
+    from scipy.sparse import csr_matrix
+
+    return csr_matrix(rows)
+
+
 class Nmslib:
     """NMSLIB's HNSW graph. Its wheel lacks AVX, so a build from source is faster."""
 
     metrics = tuple(METRICS)
+    sparse_metrics = ("cosine", "inner_product")
 
     def __init__(self, m: Count = 16, ef_construction: Count = 200) -> None:
         self.options = {"M": m, "efConstruction": ef_construction}
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.index = nmslib.init(method="hnsw", space=METRICS[metric])
-        self.index.addDataPointBatch(vectors)
+        if is_sparse(vectors):
+            space = f"{METRICS[metric]}_sparse_fast"
+            self.index = nmslib.init(method="hnsw", space=space, data_type=nmslib.DataType.SPARSE_VECTOR)
+        else:
+            self.index = nmslib.init(method="hnsw", space=METRICS[metric])
+        self.index.addDataPointBatch(_as_it_takes(vectors))
         self.index.createIndex(self.options | {"indexThreadQty": threads})
         self.threads = threads
         self.effort = SharedSetting()
@@ -29,9 +42,13 @@ class Nmslib:
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         # It would not raise its list of candidates to k by itself.
         with self.effort.at({"efSearch": max(ef_search, k)}, self.index.setQueryTimeParams):
-            answers = self.index.knnQueryBatch(queries, k, num_threads=min(self.threads, len(queries)))
+            answers = self.index.knnQueryBatch(
+                _as_it_takes(queries), k, num_threads=min(self.threads, queries.shape[0])
+            )
         return padded((ids for ids, _ in answers), k)
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         return [{"m": [8, 16], "ef_construction": 200, "ef_search": effort_ladder(rows, k)}]
+
+    propose_sparse = propose

@@ -21,7 +21,13 @@ from nearbench import (
     padded,
 )
 
-METRICS = {"euclidean": "l2 <->", "manhattan": "l1 <+>", "cosine": "cosine <=>", "inner_product": "ip <#>"}
+METRICS = {
+    "euclidean": "l2 <->",
+    "manhattan": "l1 <+>",
+    "cosine": "cosine <=>",
+    "inner_product": "ip <#>",
+    "hamming": "hamming <~>",
+}
 MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.ProgramLimitExceeded)
 
 
@@ -37,6 +43,8 @@ class VectorDumper(psycopg.adapt.Dumper):
     format = psycopg.pq.Format.BINARY
 
     def dump(self, row: Any) -> bytes:
+        if row.dtype == np.uint8:
+            return struct.pack(">i", 8 * len(row)) + row.tobytes()
         return struct.pack(">hh", len(row), 0) + row.astype(">f4" if len(row) <= MOST_FULL_COLUMNS else ">f2").tobytes()
 
 
@@ -83,10 +91,15 @@ class Pgvector:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
         self.storage = "vector" if columns <= MOST_FULL_COLUMNS else "halfvec"
+        if metric == "hamming":
+            self.storage = "bit"
+            columns *= 8
         self._connect()
         own = self.columns.by_key
         most = max(rows, self.most_rows)
-        self._make_room(most, 4 * most * columns + sum(16 * (rows + len(column.codes)) for column in own.values()))
+        self._make_room(
+            most, most * vectors[0].nbytes + sum(16 * (rows + len(column.codes)) for column in own.values())
+        )
         self.operators, self.operator = METRICS[metric].split()
         self.table = TEMPORARY
         self.live = rows

@@ -4,7 +4,7 @@ from typing import Literal
 import numba
 import pynndescent
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_expected, writable
+from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_expected, is_sparse, writable
 
 # Its searches share their working memory.
 ONE_AT_A_TIME = Lock()
@@ -15,6 +15,7 @@ class Pynndescent:
 
     # With its other metrics, a search on several threads does not compile.
     metrics = ("euclidean", "cosine")
+    sparse_metrics = ("cosine", "jaccard")
 
     def __init__(
         self, neighbors: Count = 30, quantization: Literal["none", "sq8", "sq4"] = "none", seed: int = 0
@@ -28,7 +29,10 @@ class Pynndescent:
         self.will_change = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        if len(vectors) <= self.neighbors:
+        self.is_sparse = is_sparse(vectors)
+        if self.is_sparse and self.quantization:
+            raise Unsupported("PyNNDescent cannot quantise sparse rows")
+        if vectors.shape[0] <= self.neighbors:
             raise Unsupported(f"PyNNDescent needs more rows than its {self.neighbors} neighbors")
         self.threads = min(threads, numba.config.NUMBA_NUM_THREADS)
         self.index = pynndescent.NNDescent(
@@ -45,13 +49,15 @@ class Pynndescent:
 
     def insert(self, ids: Ids, vectors: Vectors) -> None:
         """It has no way to delete."""
+        if self.is_sparse:
+            raise Unsupported("PyNNDescent cannot insert sparse rows")
         check_expected(self.will_change, "PyNNDescent")
         self.index.update(writable(vectors))
         self.index.prepare()
 
     def search(self, queries: Vectors, k: int, *, epsilon: float = 0.1) -> Ids:
         before = numba.get_num_threads()
-        numba.set_num_threads(min(self.threads, len(queries)))
+        numba.set_num_threads(min(self.threads, queries.shape[0]))
         try:
             with ONE_AT_A_TIME:
                 return self.index.query(writable(queries), k, epsilon, return_distances=False)
@@ -60,5 +66,9 @@ class Pynndescent:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return [{"quantization": "sq8"} | each for each in Pynndescent.propose_sparse(rows, dimensions, metric, k)]
+
+    @staticmethod
+    def propose_sparse(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         epsilons = [0.0, 0.02, 0.04, 0.08, 0.13, 0.2, 0.3]
-        return [{"quantization": "sq8", "neighbors": count, "epsilon": epsilons} for count in (30, 50) if count < rows]
+        return [{"neighbors": count, "epsilon": epsilons} for count in (30, 50) if count < rows]

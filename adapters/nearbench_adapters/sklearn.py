@@ -12,6 +12,7 @@ class Sklearn:
     """scikit-learn's exact NearestNeighbors."""
 
     metrics = ("euclidean", "manhattan", "chebyshev", "cosine")
+    sparse_metrics = ("cosine",)
 
     def __init__(
         self, algorithm: Literal["auto", "brute", "kd_tree", "ball_tree"] = "brute", leaf_size: Count = 30
@@ -32,7 +33,7 @@ class Sklearn:
 
     def search(self, queries: Vectors, k: int) -> Ids:
         # Its job pool takes 10 ms to start. Brute force ignores n_jobs and follows OpenMP instead.
-        jobs = self.threads if len(queries) >= 1000 and self.algorithm != "brute" else 1
+        jobs = self.threads if queries.shape[0] >= 1000 and self.algorithm != "brute" else 1
         with self.jobs.at(jobs, self._set_jobs), POOLS.limit(limits=self.threads):
             return self.model.kneighbors(queries, k, return_distance=False)
 

@@ -12,11 +12,11 @@ if sys.platform == "linux":
 
 from usearch.index import Index
 
-METRICS = {"euclidean": "l2sq", "cosine": "cos", "inner_product": "ip"}
+METRICS = {"euclidean": "l2sq", "cosine": "cos", "inner_product": "ip", "hamming": "hamming"}
 
 
 class Usearch:
-    """USearch's HNSW graph, storing vectors as `dtype`. Builds on more than one thread vary."""
+    """USearch's HNSW graph, storing vectors as `dtype` unless they are bits. Builds on more than one thread vary."""
 
     metrics = tuple(METRICS)
 
@@ -28,7 +28,10 @@ class Usearch:
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         if self.options["dtype"] == "i8" and metric != "cosine":
             raise Unsupported("usearch's i8 storage discards the length of a vector, so it suits cosine only")
-        self.index = Index(ndim=vectors.shape[1], metric=METRICS[metric], **self.options)
+        options = self.options | {"ndim": vectors.shape[1]}
+        if metric == "hamming":
+            options |= {"dtype": "b1", "ndim": 8 * vectors.shape[1]}
+        self.index = Index(metric=METRICS[metric], **options)
         self.threads = threads
         self.effort = SharedSetting()
         self.insert(np.arange(len(vectors)), vectors)
@@ -54,4 +57,5 @@ class Usearch:
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
-        return [{"dtype": "bf16", "m": [8, 16], "ef_construction": 128, "ef_search": effort_ladder(rows, k)}]
+        storage = {} if metric == "hamming" else {"dtype": "bf16"}
+        return [{**storage, "m": [8, 16], "ef_construction": 128, "ef_search": effort_ladder(rows, k)}]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nearbench
 from conftest import COMMAND, cli, need, wait_until
@@ -122,7 +123,7 @@ def test_no_library_gets_fewer_builds_than_ours(shape):
 def test_databases_and_downloads_wait_to_be_named():
     plan = make_plan(load_experiment("digits", Options(metric="cosine")))
     left_out = set(installed()) - {point.id.index for point in plan.points}
-    assert left_out == {*EMBEDDED, "redis", "pgvector", "diskann", "scann", "kannolo", "kdtree"}
+    assert left_out == {*EMBEDDED, "redis", "pgvector", "diskann", "scann", "kannolo", "seismic", "kdtree"}
 
 
 @pytest.mark.parametrize("name", EMBEDDED)
@@ -152,3 +153,20 @@ def test_it_runs_under_updates_and_load(name, experiment):
     assert results.status.eq("ok").all(), results.error.dropna().tolist()
     assert (results.update_method[0] == "rebuild") == (name in ("lorann", "nmslib", "kannolo"))
     assert results.recall_last[0] > results.recall_rebuilt[0] - 0.1 and results.n_load_errors[1] == 0
+
+
+def test_seismic_keeps_its_promise():
+    done = cli("check", "seismic")
+    assert done.returncode == 0 and "sparse_rows" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("name", ["seismic", "kannolo", "nmslib"])
+def test_its_proposals_run_on_sparse_rows_with_empty_ones(name):
+    random = np.random.default_rng(0)
+    topics = random.random((30, 2000)) < 0.02
+    is_set = topics[random.integers(0, 30, 1500)] & (random.random((1500, 2000)) < 0.5)
+    is_set[::100] = False
+    rows = sparse.csr_array(is_set * random.uniform(0.5, 2, is_set.shape))
+    results = nearbench.run(rows[:1400], queries=rows[1400:], index=name, rounds=0, repeat_time=0.005)
+    assert results.status.eq("ok").all(), results.error.dropna().tolist()
+    assert results.recall.max() > 0.95

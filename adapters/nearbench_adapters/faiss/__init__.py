@@ -21,6 +21,7 @@ from nearbench import (
     probe_ladder,
     probes_by_depth,
     unit_rows,
+    with_and_without_rerank,
 )
 from nearbench_adapters.faiss.parts import (
     check_fit,
@@ -28,6 +29,7 @@ from nearbench_adapters.faiss.parts import (
     keeps_ids,
     knobs_of,
     ranks_by,
+    scan_bits_of,
     set_build_effort,
     skip_polysemous_training,
 )
@@ -43,8 +45,9 @@ METRICS = {
 
 
 class Faiss:
-    """Any FAISS index, by its factory string."""
+    """Any FAISS index, by its factory string. For hamming, Flat, HNSW32 and IVF64,Flat mean their binary kinds."""
 
+    metrics = (*METRICS, "hamming")
     variables = ("FAISS_OPT_LEVEL",)
 
     def __init__(self, factory: str = "Flat", ef_construction: Count | None = None) -> None:
@@ -58,6 +61,7 @@ class Faiss:
         self.shift = far_from_zero(vectors, metric, spreads=8)
         vectors = self._prepared(vectors)
         self.index = self._empty_index(vectors.shape[1])
+        self.scan_bits = scan_bits_of(self.index)
         check_fit(self.index, len(vectors))
         skip_polysemous_training(self.index)
         if self.ef_construction:
@@ -115,7 +119,16 @@ class Faiss:
         client.threads = 1
         return client
 
+    def _empty_binary_index(self, bits: int) -> Any:
+        factory = self.factory if self.factory.startswith(("B", "IDMap")) else f"B{self.factory.removesuffix(',Flat')}"
+        try:
+            return faiss.index_binary_factory(bits, factory)
+        except RuntimeError:
+            raise Unsupported(f"FAISS has no binary index {factory!r}; it has BFlat, BIVF, BHNSW and BHash") from None
+
     def _empty_index(self, columns: int) -> Any:
+        if self.metric == "hamming":
+            return self._empty_binary_index(8 * columns)
         # Unit rows rank the same by distance as by cosine, and some indexes know only distance.
         wanted = [METRICS[self.metric], faiss.METRIC_L2] if self.metric == "cosine" else [METRICS[self.metric]]
         reason = f"it would not rank by {self.metric}"
@@ -127,6 +140,8 @@ class Faiss:
                 continue
             if ranks_by(index, theirs):
                 return index
+        if re.match("B(Flat|IVF|HNSW|Hash)", self.factory):
+            raise Unsupported(f"{self.factory!r} is for bits; give it the metric hamming, or set binary = true")
         kind = InputError if "could not parse" in reason else Unsupported
         raise kind(f"FAISS cannot make {self.factory!r} for {columns} columns and {self.metric}: {reason}")
 
@@ -144,7 +159,7 @@ class Faiss:
 
     def prepare_filter(self, where: Where) -> Selector:
         if self.takes_selector is None:
-            self.takes_selector = Selector.is_heeded_by(self.index)
+            self.takes_selector = self.metric != "hamming" and Selector.is_heeded_by(self.index)
         if not self.takes_selector:
             raise Unsupported(f"{self.factory!r} takes no selector")
         return Selector(where.mask if self.ids is None else where.mask[self.ids])
@@ -193,6 +208,8 @@ class Faiss:
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         efforts = sorted({max(1, 2 * k // 5), *effort_ladder(rows, k)})
+        if metric == "hamming":
+            return _binary_proposals(rows, efforts)
         proposals: list[Settings] = [{"factory": "Flat"}]
         if rows >= 1000 and metric not in ("manhattan", "chebyshev"):
             lists = list_count(rows, 4)
@@ -200,6 +217,18 @@ class Faiss:
             if dimensions >= 32 and rows >= 10_000:
                 proposals += _refined_proposals(rows, dimensions)
         return [*proposals, {"factory": "HNSW32", "ef_construction": 100, "ef_search": efforts}]
+
+    @staticmethod
+    def propose_shrinking(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        return with_and_without_rerank([{"factory": factory} for factory in ("SQfp16", "SQ8", "SQ4")], k)
+
+
+def _binary_proposals(rows: int, efforts: list[int]) -> list[Settings]:
+    proposals: list[Settings] = [{"factory": "BFlat"}, {"factory": "BHNSW32", "ef_search": efforts}]
+    if rows >= 1000:
+        lists = list_count(rows, 4)
+        proposals.append({"factory": f"BIVF{lists}", "nprobe": probe_ladder(lists)[:-1]})
+    return proposals
 
 
 def _refined_proposals(rows: int, dimensions: int) -> list[Settings]:

@@ -41,12 +41,19 @@ def ranks_by(index: Any, metric: int) -> bool:
     return True
 
 
+def scan_bits_of(index: Any) -> int:
+    """The bits for each value, if it scans every row. Else 0."""
+    is_scan = isinstance(index, faiss.IndexFlat | faiss.IndexScalarQuantizer | faiss.IndexBinaryFlat)
+    return 8 * index.code_size // index.d if is_scan else 0
+
+
 def keeps_ids(index: Any) -> bool:
     """The others number their rows in order, and again after a removal."""
     if isinstance(index, faiss.IndexPreTransform):
         return keeps_ids(faiss.downcast_index(index.index))
     # IVFPQR finds a row's finer code by its number.
-    return isinstance(index, faiss.IndexIDMap | faiss.IndexIVF) and not isinstance(index, faiss.IndexIVFPQR)
+    kinds = faiss.IndexIDMap, faiss.IndexIVF, faiss.IndexBinaryIDMap, faiss.IndexBinaryIVF
+    return isinstance(index, kinds) and not isinstance(index, faiss.IndexIVFPQR)
 
 
 def clear_spare_codes(index: Any) -> None:

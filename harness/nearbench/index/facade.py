@@ -21,14 +21,15 @@ from nearbench.base.arrays import (
     read_only,
 )
 from nearbench.base.errors import InputError, Unsupported
+from nearbench.base.kinds import as_given, as_kind, kind_of
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
 from nearbench.index.changes import LiveIds
 from nearbench.index.columns import Column
 from nearbench.index.filtering import PreparedFilter, prepare
 from nearbench.index.helpers import shift_for
-from nearbench.index.pca import Projection
 from nearbench.index.protocol import Settings
+from nearbench.index.reducing import Reducer
 from nearbench.index.registry import find_signature
 from nearbench.index.searchers import (
     Searcher,
@@ -67,7 +68,7 @@ class _Call:
 
 
 class CheckedIndex:
-    """An adapter that takes any real 2-D array, with optional PCA before it and re-ranking after.
+    """An adapter that takes any real 2-D array, with optional reductions before it and re-ranking after.
 
     The adapter is closed by `close`, at the end of a `with` block, or else when this object is collected.
     """
@@ -80,7 +81,8 @@ class CheckedIndex:
         self._live: LiveIds | None = None  # until it is built
         self._columns = 0
         self._shift: Array | None = None
-        self._project: Projection | None = None
+        self._reduce: Reducer | None = None
+        self._no_rows: Any = None  # of bits or sparse rows, as a pattern for the queries
         self._rescorer: ChangingRescorer | None = None
         self._last_call: _Call | None = None
         self._closer: weakref.finalize | None = None
@@ -106,14 +108,18 @@ class CheckedIndex:
         """Index `vectors`. A float32 array may be borrowed, so do not change it while the index lives."""
         check_metric(metric)
         threads = thread_count(threads)
-        matrix = as_matrix(vectors, "vectors")
+        matrix = as_kind(vectors, metric, "vectors")
+        if kind_of(matrix, metric) != "dense":
+            self.build_prepared(as_given(matrix, "vectors"), metric, threads)
+            return
         shift = shift_for(matrix, metric)
         self.build_prepared(as_float32(matrix, shift, "vectors"), metric, threads, shift)
 
     def build_prepared(self, vectors: Vectors, metric: str, threads: int, shift: Array | None = None) -> None:
         """`build` without the checks: the part that the runner times."""
         settings = self._settings
-        self.signature.traits.check_metric(self.signature.name, metric, settings)
+        kind = kind_of(vectors, metric)
+        self.signature.traits.check_metric(self.signature.name, metric, kind, settings)
         if self._live:
             self.close()
         self._promise_to_close()
@@ -121,14 +127,32 @@ class CheckedIndex:
         if settings.keeps_originals:
             from nearbench.kernels.changing import ChangingRescorer
 
-            self._rescorer = ChangingRescorer(vectors, metric, threads)
+            self._rescorer = ChangingRescorer(vectors, metric, threads, settings.originals_on_disk)
         reduced = vectors
-        if settings.pca:
-            self._project = Projection(vectors, settings.pca, metric, threads)
-            reduced = self._project(vectors)
+        if settings.reductions:
+            self._reduce = Reducer(vectors, settings.reductions, metric, threads)
+            reduced = self._reduce(vectors)
         self.adapter.build(reduced, settings.searched_metric(metric), threads)
-        self._live = LiveIds(len(vectors))
+        self._live = LiveIds(vectors.shape[0])
         self._columns = vectors.shape[1]
+        self._metric = metric
+        self._no_rows = None if kind == "dense" else vectors[:0].copy()
+
+    @property
+    def disk_bytes(self) -> int:
+        """Of originals that are kept in a mapped file."""
+        return self._rescorer.disk_bytes if self._rescorer else 0
+
+    def _prepared(self, rows: Any, name: str, who: str) -> Vectors:
+        if self._no_rows is not None:
+            return as_given(as_kind(rows, self._metric, name, like=self._no_rows), name)
+        return as_float32(as_matrix(rows, name, self._columns, who=who), self._shift, name)
+
+    def _check_can(self, verb: str, has_member: bool) -> None:
+        if not has_member:
+            raise Unsupported(f"{self.signature.name} cannot {verb} rows; build it again")
+        if self.disk_bytes:
+            raise Unsupported("originals on the disk cannot change; build the index again")
 
     def _built(self) -> LiveIds:
         if not self._live:
@@ -138,15 +162,14 @@ class CheckedIndex:
     def insert(self, ids: Any, vectors: Any) -> None:
         """Add rows. Their `ids` go on from the last that was used: those of `build` are 0 to rows - 1."""
         live = self._built()
-        matrix = as_matrix(vectors, "the new rows", self._columns, who="they")
-        self.insert_prepared(live.checked_new(ids, len(matrix)), as_float32(matrix, self._shift, "the new rows"))
+        prepared = self._prepared(vectors, "the new rows", "they")
+        self.insert_prepared(live.checked_new(ids, prepared.shape[0]), prepared)
 
     def insert_prepared(self, ids: Array, vectors: Vectors) -> None:
         """`insert` without the checks: the part that the runner times."""
-        if not self.signature.traits.inserts:
-            raise Unsupported(f"{self.signature.name} cannot insert rows; build it again")
+        self._check_can("insert", self.signature.traits.inserts)
         if len(ids):
-            self.adapter.insert(ids, self._project(vectors) if self._project else vectors)
+            self.adapter.insert(ids, self._reduce(vectors) if self._reduce else vectors)
             if self._rescorer:
                 self._rescorer.insert(vectors)
             self._built().add(len(ids))
@@ -157,8 +180,7 @@ class CheckedIndex:
 
     def delete_prepared(self, ids: Array) -> None:
         """`delete` without the checks: the part that the runner times."""
-        if not self.signature.traits.deletes:
-            raise Unsupported(f"{self.signature.name} cannot delete rows; build it again")
+        self._check_can("delete", self.signature.traits.deletes)
         if len(ids):
             self.adapter.delete(ids)
             if self._rescorer:
@@ -214,11 +236,11 @@ class CheckedIndex:
         if not last or last.among is not among or last.state is not live.state or not last.is_repeated_by(k, params):
             last = _Call(params, self.searcher(params, among), check_k(k, live.issued), among, live.state)
             self._last_call = last
-        if self._shift is None and is_ready(queries, columns):
+        if self._shift is None and self._no_rows is None and is_ready(queries, columns):
             prepared = read_only(queries)
         else:
-            prepared = as_float32(as_matrix(queries, "queries", columns), self._shift, "queries")
-        count = len(prepared)
+            prepared = self._prepared(queries, "queries", "the queries")
+        count = prepared.shape[0]
         if not count:
             return np.empty((0, last.k), np.int64)
         if count > 1:
@@ -251,8 +273,8 @@ class CheckedIndex:
             search = partial(search_live, search, live)
         if among and not is_native:
             search = partial(search_and_discard, search, among.where, settings.overfetch)
-        if self._project:
-            search = partial(search_reduced, search, self._project)
+        if self._reduce:
+            search = partial(search_reduced, search, self._reduce)
         if settings.rerank and self._rescorer:
             search = partial(search_and_rerank, search, self._rescorer, settings.rerank, live)
         return search

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, Ids, Vectors, spaced_sample
+from nearbench.base.arrays import Array, Ids, Vectors, is_sparse, spaced_sample
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.metrics import METRICS
 
@@ -62,7 +62,7 @@ def widened(rows: Vectors, columns: int) -> Vectors:
 
 def writable(rows: Vectors) -> Vectors:
     """For a library that refuses read-only arrays, though it writes nothing."""
-    return rows if rows.flags.writeable else rows.copy()
+    return rows.copy() if is_sparse(rows) or not rows.flags.writeable else rows
 
 
 def check_fits_half(rows: Array) -> None:

@@ -2,11 +2,18 @@
 
 import math
 
+from nearbench.index.protocol import Settings
+
 
 def effort_ladder(rows: int, k: int) -> list[int]:
     """Lengths of a graph's candidate list to propose: from k up, short of a quarter of the rows."""
     longer = [round(k * factor) for factor in (1.5, 2, 3, 5, 8, 13, 25, 100)]
     return sorted({k, *(effort for effort in longer if 4 * effort < rows)})
+
+
+def with_and_without_rerank(settings: list[Settings], k: int) -> list[Settings]:
+    """So that every way of shrinking is tried alike."""
+    return [each | reranking for each in settings for reranking in ({}, {"rerank": 4 * k, "rerank_on_disk": True})]
 
 
 def list_count(rows: int, per_root: float) -> int:

@@ -18,6 +18,8 @@ class Index(Protocol):
 
     Optional class attributes:
         metrics: the metric names that it takes; the five dense ones if left out.
+        sparse_metrics: those that it takes on a SciPy CSR array.
+        scan_bits: for a scan of every row, the bits that it keeps of each value. `build` may set it.
         exact: True if it always finds the true neighbours, so that its recall needs no interval.
         variables: the names of environment variables that change its results, such as a server's address.
         embedded: True for a database that has `memory_bytes`, but works in this process and not in a server.
@@ -86,6 +88,20 @@ class Closing(Protocol):
 class Served(Protocol):
     def memory_bytes(self) -> int:
         """The size of an index that lives in a server. Such an index runs only when it is named."""
+
+
+@runtime_checkable
+class ProposingSparse(Protocol):
+    @staticmethod
+    def propose_sparse(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        """`propose`, for sparse rows."""
+
+
+@runtime_checkable
+class ProposingShrinking(Protocol):
+    @staticmethod
+    def propose_shrinking(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        """Scans of smaller vectors, which a default run on wide data adds to show what they lose."""
 
 
 @runtime_checkable

@@ -3,29 +3,63 @@
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from nearbench.base.errors import InputError
+from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.secrets import hide_params
-from nearbench.index.pca import metric_after_pca
+from nearbench.index.pca import check_components, metric_after_pca
 from nearbench.index.protocol import Settings
 
 PCA = "pca"
 RERANK = "rerank"
 OVERFETCH = "overfetch"
-WRAPPER_KEYS = (PCA, RERANK, OVERFETCH)
+SWITCHES = ("binary", "rerank_on_disk")
+WRAPPER_KEYS = ("truncate", PCA, RERANK, OVERFETCH, *SWITCHES)
 REQUIRES = "requires"
+
+
+@dataclass(frozen=True)
+class Reductions:
+    """What makes the vectors smaller before an index sees them, in this order. 0 is off."""
+
+    truncate: int = 0  # leading columns to keep
+    pca: int = 0  # dimensions to keep
+    binary: bool = False
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def as_params(self) -> Settings:
+        return {key: value for key, value in vars(self).items() if value}
+
+    def check(self, rows: int, columns: int) -> None:
+        if self.truncate > columns:
+            raise Unsupported(f"truncate = {self.truncate} is more than the {columns} dimensions")
+        check_components(self.pca, rows, self.truncate or columns)
+
+    @property
+    def names(self) -> list[str]:
+        """For a reader."""
+        named = {"truncation": self.truncate, "PCA": self.pca, "1 bit": self.binary}
+        return [name for name, is_on in named.items() if is_on]
 
 
 @dataclass(frozen=True)
 class Wrappers:
     """What nearbench can put around any index. 0 is off."""
 
-    pca: int = 0  # dimensions to keep
+    pca: int = 0
     rerank: int = 0  # candidates to score again on the original vectors
     overfetch: int = 0  # under a filter, ask for this many times k rows and discard those that fail
+    truncate: int = 0
+    binary: bool = False
+    rerank_on_disk: bool = False  # the originals are in a mapped file
 
     @classmethod
     def among(cls, params: Settings) -> "Wrappers":
-        return cls(**{key: params.get(key) or 0 for key in WRAPPER_KEYS})
+        return cls(**{key: params[key] for key in WRAPPER_KEYS if params.get(key)})
+
+    @property
+    def reductions(self) -> Reductions:
+        return Reductions(self.truncate, self.pca, self.binary)
 
     def as_params(self) -> Settings:
         """The keys of those that are on."""
@@ -63,16 +97,19 @@ class BuildSettings:
     """Points that agree in these share one build."""
 
     params: Settings = field(default_factory=dict)  # for the adapter's constructor
-    pca: int = 0
+    reductions: Reductions = Reductions()
     keeps_originals: bool = False  # for re-ranking, with any number of candidates
+    originals_on_disk: bool = False
 
     @property
     def is_wrapped(self) -> bool:
-        return bool(self.pca) or self.keeps_originals
+        return bool(self.reductions) or self.keeps_originals
 
     def searched_metric(self, metric: str) -> str:
         """What the adapter is asked for, when the user asks for `metric`."""
-        return metric_after_pca(metric) if self.pca else metric
+        if self.reductions.binary:
+            return "hamming"
+        return metric_after_pca(metric) if self.reductions.pca else metric
 
 
 @dataclass(frozen=True)
@@ -97,7 +134,8 @@ class IndexSettings:
         own = adapter_params(params)
         built = {name: value for name, value in own.items() if name not in search_names}
         searched = {name: value for name, value in own.items() if name in search_names}
-        build = BuildSettings(built, wrappers.pca, wrappers.rerank > 0)
+        reranks = wrappers.rerank > 0
+        build = BuildSettings(built, wrappers.reductions, reranks, reranks and wrappers.rerank_on_disk)
         return cls(build, SearchSettings(searched, wrappers.rerank, wrappers.overfetch))
 
 

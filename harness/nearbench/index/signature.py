@@ -11,7 +11,7 @@ import numpy as np
 from annotated_types import Ge
 
 from nearbench.base.errors import InputError, Unsupported
-from nearbench.base.metrics import DENSE_METRICS, METRICS
+from nearbench.base.metrics import DENSE_METRICS, METRICS, SPARSE_METRICS, Kind
 from nearbench.base.secrets import hide_params
 from nearbench.index.protocol import (
     Closing,
@@ -21,12 +21,11 @@ from nearbench.index.protocol import (
     HavingClients,
     Inserting,
     PreparingFilters,
-    Proposing,
     Served,
     Settings,
     TakingAttributes,
 )
-from nearbench.index.settings import REQUIRES, WRAPPER_KEYS, BuildSettings, requirements_in
+from nearbench.index.settings import REQUIRES, SWITCHES, WRAPPER_KEYS, BuildSettings, requirements_in
 
 RESERVED = ("name", "datasets", *WRAPPER_KEYS, REQUIRES)
 _SIZE_OR_OFF = Annotated[int, Ge(0)] | None
@@ -37,13 +36,13 @@ class Traits:
     """An adapter's optional members."""
 
     metrics: tuple[str, ...] = ()
+    sparse_metrics: tuple[str, ...] = ()
     exact: bool = False
     variables: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     closes: bool = False
     served: bool = False
     embedded: bool = False
-    proposes: bool = False
     filters: bool = False
     prepares_filters: bool = False
     takes_attributes: bool = False
@@ -57,10 +56,20 @@ class Traits:
         """Nobody's vectors go to a database, and nothing is downloaded, unless they ask for that."""
         return self.served or bool(self.requires)
 
-    def check_metric(self, name: str, metric: str, settings: BuildSettings) -> None:
+    def metrics_for(self, kind: Kind) -> tuple[str, ...]:
+        return self.sparse_metrics if kind == "sparse" else self.metrics
+
+    def check_metric(self, name: str, metric: str, kind: Kind, settings: BuildSettings) -> None:
+        if kind != "dense" and settings.is_wrapped:
+            raise Unsupported("truncate, pca, binary and rerank are for dense rows")
         searched = settings.searched_metric(metric)
-        if searched not in self.metrics:
-            raise Unsupported(f"{name} does not take {searched}; it takes {', '.join(self.metrics)}")
+        offered = self.metrics_for(kind)
+        rows = "sparse rows" if kind == "sparse" else "dense rows or bits"
+        if not offered:
+            raise Unsupported(f"{name} does not take {rows}")
+        if searched not in offered:
+            on_sparse = " on sparse rows" if kind == "sparse" else ""
+            raise Unsupported(f"{name} does not take {searched}{on_sparse}; it takes {', '.join(offered)}")
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ class Signature:
     def check(self, params: Settings, search_names: Iterable[str] | None = None) -> Settings:
         """`params` with plain Python values, or an error that says what is allowed: by default, any parameter."""
         kinds = {name: _kind(parameter) for name, parameter in (self.build | self.search).items()}
-        kinds |= dict.fromkeys(WRAPPER_KEYS, _SIZE_OR_OFF)
+        kinds |= dict.fromkeys(WRAPPER_KEYS, _SIZE_OR_OFF) | dict.fromkeys(SWITCHES, bool | None)
         kinds[REQUIRES] = Any  # `requirements_in` checks it
         allowed = list(kinds if search_names is None else search_names)
         for name in params:
@@ -96,15 +105,17 @@ def signature_of(adapter: type, name: str) -> Signature:
     metrics = tuple(getattr(adapter, "metrics", DENSE_METRICS))
     if not set(metrics) <= set(METRICS):
         raise TypeError(f"{name}: metrics must be a list of names from {', '.join(METRICS)}, not {metrics}")
+    # A metric that only sparse rows have may stand in either list.
+    sparse_metrics = {*getattr(adapter, "sparse_metrics", ()), *set(metrics).difference(DENSE_METRICS)}
     traits = Traits(
-        metrics=metrics,
+        metrics=tuple(metric for metric in metrics if METRICS[metric].kinds != ("sparse",)),
+        sparse_metrics=tuple(metric for metric in SPARSE_METRICS if metric in sparse_metrics),
         exact=getattr(adapter, "exact", False) is True,
         variables=tuple(getattr(adapter, "variables", ())),
         requires=requirements_in({REQUIRES: getattr(adapter, REQUIRES, ())}),
         closes=issubclass(adapter, Closing),
         served=issubclass(adapter, Served),
         embedded=getattr(adapter, "embedded", False) is True,
-        proposes=issubclass(adapter, Proposing),
         filters=issubclass(adapter, Filtering),
         prepares_filters=issubclass(adapter, PreparingFilters),
         takes_attributes=issubclass(adapter, TakingAttributes),

@@ -81,8 +81,8 @@ def search_and_discard(
 ) -> Array:
     """An `overfetch` of 0 follows the share of the rows that pass."""
     fetched = min(where.rows, overfetch * k or fetch_count(len(where.ids) / where.rows, k))
-    answers = np.full((len(queries), k), -1)
-    for chunk in split_evenly(len(queries), 1, max(1, _MOST_FETCHED // fetched)):
+    answers = np.full((queries.shape[0], k), -1)
+    for chunk in split_evenly(queries.shape[0], 1, max(1, _MOST_FETCHED // fetched)):
         ids = check_ids(search(queries[chunk], fetched), chunk.stop - chunk.start, fetched, where.rows)
         asker, rank = np.nonzero(where.allows(ids))
         place = np.arange(len(asker)) - np.searchsorted(asker, asker)

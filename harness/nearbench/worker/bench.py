@@ -10,6 +10,7 @@ import numpy as np
 
 from nearbench.base.arrays import spaced_rows
 from nearbench.base.errors import Unsupported
+from nearbench.base.kinds import rows_among
 from nearbench.base.record import encode, unpack_arrays
 from nearbench.index.facade import create
 from nearbench.index.protocol import Settings
@@ -55,23 +56,24 @@ class Bench:
         self._hosted = self._open.enter_context(create(name, **params))
         if most_rows:
             self._hosted.expect_updates(most_rows)
-        self._hosted.build(unpack_arrays(packed)[VECTORS], metric, threads)
+        self._hosted.build(rows_among(unpack_arrays(packed), VECTORS), metric, threads)
 
     def change_hosted(self, packed: bytes) -> None:
         """An insert if there are vectors, or else a delete."""
         arrays = unpack_arrays(packed)
-        if VECTORS in arrays:
-            self._hosted.insert(arrays[IDS], arrays[VECTORS])
+        if len(arrays) > 1:
+            self._hosted.insert(arrays[IDS], rows_among(arrays, VECTORS))
         else:
             self._hosted.delete(arrays[IDS])
 
     def search_hosted(self, packed: bytes, k: int, params: Settings) -> Searched:
         arrays = unpack_arrays(packed)
+        queries = rows_among(arrays, QUERIES)
         began = perf_counter()
         if PASSING in arrays:
-            ids = self._hosted.search_where(arrays[QUERIES], k, arrays[PASSING], **params)
+            ids = self._hosted.search_where(queries, k, arrays[PASSING], **params)
         else:
-            ids = self._hosted.search(arrays[QUERIES], k, **params)
+            ids = self._hosted.search(queries, k, **params)
         return Searched(ids, perf_counter() - began)
 
     def load(self, job: Job, descriptor: int) -> Traits:
@@ -88,7 +90,7 @@ class Bench:
         rig = self._rig
         # An index may well refuse so few rows. If it is broken, the real build will show that.
         with suppress(Exception):
-            rig.build(spaced_rows(len(rig.inputs[VECTORS]), max(_WARM_UP_ROWS, rig.job.settings.pca)))
+            rig.build(spaced_rows(rig.inputs[VECTORS].shape[0], max(_WARM_UP_ROWS, rig.job.settings.reductions.pca)))
             self._has_throwaway = True
 
     def warm_up_step(self, step: Step) -> None:

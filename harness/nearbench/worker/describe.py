@@ -4,8 +4,9 @@ import inspect
 from dataclasses import dataclass, field
 
 from nearbench.base.errors import InputError
+from nearbench.base.metrics import Kind
 from nearbench.base.secrets import hide_params
-from nearbench.index.protocol import Settings
+from nearbench.index.protocol import Proposing, ProposingShrinking, ProposingSparse, Settings
 from nearbench.index.registry import UnknownIndex, find_signature
 from nearbench.index.signature import Signature, Traits
 from nearbench.worker.inventory import Inventory, take_inventory
@@ -20,6 +21,8 @@ class Shape:
     dimensions: int
     metric: str
     k: int
+    kind: Kind = "dense"
+    wants_shrinking: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,13 @@ def _first_mistake(signature: Signature, values: list[Settings]) -> Mistake | No
 
 
 def _proposals(signature: Signature, shape: Shape) -> list[Settings]:
-    if shape.metric not in signature.traits.metrics:
+    adapter = signature.adapter
+    arguments = shape.rows, shape.dimensions, shape.metric, shape.k
+    if shape.metric not in signature.traits.metrics_for(shape.kind):
         return []
-    if not signature.traits.proposes:
-        return [{}]
-    return signature.adapter.propose(shape.rows, shape.dimensions, shape.metric, shape.k)  # type: ignore[attr-defined]
+    if shape.kind == "sparse":
+        return adapter.propose_sparse(*arguments) if issubclass(adapter, ProposingSparse) else [{}]
+    proposals = adapter.propose(*arguments) if issubclass(adapter, Proposing) else [{}]
+    if shape.wants_shrinking and issubclass(adapter, ProposingShrinking):
+        return proposals + adapter.propose_shrinking(*arguments)
+    return proposals

@@ -85,6 +85,10 @@ class Build:
     exact: bool  # the adapter says so, and no wrapper spoils it
     resident_bytes: int = 0  # the whole process at its peak
     borrowed_bytes: int = 0  # the part of `index_bytes` that is the input, and so is known exactly
+    disk_bytes: int = 0  # originals in a mapped file, which `index_bytes` leaves out
+    # Of a scan of every row: the bits that it keeps of each value, and the values of each row.
+    scan_bits: int = 0
+    scan_columns: int = 0
 
     @property
     def is_too_small_to_measure(self) -> bool:

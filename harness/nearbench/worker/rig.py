@@ -4,15 +4,25 @@ import mmap
 import weakref
 from dataclasses import replace
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, read_only
+from nearbench.base.arrays import Array, is_sparse, read_only
+from nearbench.base.kinds import rows_among
 from nearbench.index.columns import Column, columns_among
 from nearbench.index.facade import CheckedIndex
 from nearbench.index.signature import Signature
-from nearbench.worker.job import VECTORS, Build, Job
+from nearbench.worker.job import QUERIES, VECTORS, Build, Job
 from nearbench.worker.memory import start_meter
+
+
+def _arrays_in(rows: Any) -> list[Array]:
+    return [rows.data, rows.indices, rows.indptr] if is_sparse(rows) else [rows]
+
+
+def _owner(array: Array) -> Array:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
 
 
 class Rig:
@@ -25,11 +35,13 @@ class Rig:
         self.cores = cores  # those that the worker is pinned to
         self._signature = signature
         self._mapping = mapping
-        self.inputs = {name: self._input(name) for name in job.inputs}
+        self.inputs = self._arrays()
+        self.inputs |= {name: rows_among(self.inputs, name) for name in (VECTORS, QUERIES)}
 
-    def _input(self, name: str) -> Array:
-        place = self.job.inputs[name]
-        return np.ndarray(place.shape, place.dtype, self._mapping, place.offset)
+    def _arrays(self) -> dict[str, Array]:
+        """New views, which nothing else holds."""
+        places = self.job.inputs.items()
+        return {name: np.ndarray(place.shape, place.dtype, self._mapping, place.offset) for name, place in places}
 
     def _columns(self, chosen: Array | None) -> dict[str, Column]:
         if not self._signature.traits.takes_attributes or self.job.changes:
@@ -41,11 +53,11 @@ class Rig:
         """Replace the index with a new one of the `chosen` rows, or of all."""
         self.close()
         job = self.job
-        vectors = self._input(VECTORS) if chosen is None else read_only(self.inputs[VECTORS][chosen])
-        self.rows = len(vectors)
-        self._lent_bytes = vectors.nbytes
+        vectors = rows_among(self._arrays(), VECTORS) if chosen is None else read_only(self.inputs[VECTORS][chosen])
+        self.rows, self._width = vectors.shape
+        self._lent_bytes = sum(array.nbytes for array in _arrays_in(vectors))
         # Every view of the rows keeps this alive, so it shows any index that still reads them.
-        self._lent = weakref.ref(vectors if chosen is None else vectors.base)
+        self._lent = weakref.ref(_owner(_arrays_in(vectors)[0]))
         self._is_copy = chosen is not None
         columns = self._columns(chosen)
         self._meter = start_meter()
@@ -66,15 +78,19 @@ class Rig:
         borrowed = self._lent_bytes if self._lent() is not None else 0
         # A copy was there before the meter started, so the meter has counted its release against the index.
         given = self._lent_bytes if self._is_copy else borrowed
-        kept = max(memory.kept_bytes + given - not_its_own, borrowed, mmap.PAGESIZE)
+        kept = max(memory.kept_bytes + given - not_its_own - self.index.disk_bytes, borrowed, mmap.PAGESIZE)
         if traits.served:
             kept = int(self.index.adapter.memory_bytes()) + (kept if self.job.settings.is_wrapped else 0)
+        reductions = self.job.settings.reductions
         return Build(
             build_s=0,
             index_bytes=kept,
             peak_bytes=max(memory.peak_bytes + borrowed, kept),
             memory_method="server" if traits.served else self._meter.method,
-            exact=traits.exact and not self.job.settings.pca,
+            exact=traits.exact and not reductions,
+            disk_bytes=self.index.disk_bytes,
+            scan_bits=int(getattr(self.index.adapter, "scan_bits", 0)),
+            scan_columns=reductions.pca or reductions.truncate or self._width,
             resident_bytes=memory.resident_bytes,
             borrowed_bytes=min(borrowed, kept),
         )

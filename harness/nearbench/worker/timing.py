@@ -48,7 +48,7 @@ class Stopwatch:
         began = perf_counter()
         answer = search(queries, k)
         seconds = perf_counter() - began
-        return seconds, check_ids(answer, len(queries), k, self._rows).copy()
+        return seconds, check_ids(answer, queries.shape[0], k, self._rows).copy()
 
     def _batch(self, size: int) -> tuple[float, Array]:
         cpu = process_time()
@@ -60,7 +60,7 @@ class Stopwatch:
 
     def singles(self, repeat_time: float, search_time: float) -> tuple[Array, Array]:
         """Seconds for each query sent alone, and the answers. A short list of queries is gone through again."""
-        count = len(self._queries)
+        count = self._queries.shape[0]
         seconds: list[float] = []
         answers = []
         self._call(count - 1, count)  # the first call after a change of settings may prepare something
@@ -77,7 +77,7 @@ class Stopwatch:
 
     def largest_batch(self, single_s: float, search_time: float) -> tuple[float, Array]:
         """All the queries in one batch, or as many of the first ones as `search_time` allows."""
-        count = len(self._queries)
+        count = self._queries.shape[0]
         size = 1
         each = single_s
         left = search_time

@@ -11,19 +11,30 @@ from collections.abc import Callable
 from typing import Any
 
 from nearbench.base.errors import InputError
-from nearbench.index.conformance import changing, filtering, searching, sharing
+from nearbench.base.metrics import DENSE_METRICS
+from nearbench.index.conformance import changing, filtering, other_kinds, searching, sharing
 from nearbench.index.conformance.subject import Subject
 from nearbench.index.signature import Traits
 
 _PROMISES: dict[str, Callable[[Subject], None]] = {
     promise.__name__[1:]: promise
-    for promise in (*searching.PROMISES, *sharing.PROMISES, *filtering.PROMISES, *changing.PROMISES)
+    for promise in (
+        *searching.PROMISES,
+        *sharing.PROMISES,
+        *filtering.PROMISES,
+        *changing.PROMISES,
+        *other_kinds.PROMISES,
+    )
 }
 CHECKS = tuple(_PROMISES)
 
 
 def applies(promise: str, traits: Traits) -> bool:
     """An adapter makes no promise about a member that it lacks."""
+    if _PROMISES[promise] in other_kinds.PROMISES:
+        return "hamming" in traits.metrics if promise == "bits" else bool(traits.sparse_metrics)
+    if not set(traits.metrics) & set(DENSE_METRICS):
+        return False
     if _PROMISES[promise] in filtering.PROMISES:
         return traits.filters
     return {"inserted_rows": traits.inserts, "deleted_rows": traits.deletes}.get(promise, True)

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from nearbench.base.arrays import counted, read_only
 from nearbench.base.errors import Unsupported
-from nearbench.base.metrics import METRICS, plain_distances
+from nearbench.base.metrics import DENSE_METRICS, plain_distances
 from nearbench.index.conformance.subject import K, Subject, expect
 
 
@@ -71,7 +71,8 @@ def _padding(subject: Subject) -> None:
 
 def _metrics(subject: Subject) -> None:
     ranks = {
-        metric: plain_distances(subject.vectors, subject.queries, metric).argsort().argsort() for metric in METRICS
+        metric: plain_distances(subject.vectors, subject.queries, metric).argsort().argsort()
+        for metric in DENSE_METRICS
     }
     for metric, index in subject.by_metric():
         ids = index.search(subject.queries, K)
@@ -105,7 +106,7 @@ def _read_only_input(subject: Subject) -> None:
     file = subject.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     np.concatenate([subject.vectors, subject.queries]).tofile(file)
     mapped = np.asarray(np.memmap(file, np.float32, "r")).reshape(-1, subject.vectors.shape[1])
-    for metric in subject.signature.traits.metrics:
+    for metric in subject.dense_metrics:
         try:
             subject.built(mapped[: len(subject.vectors)], metric).searcher()(mapped[len(subject.vectors) :], K)
         except Unsupported:

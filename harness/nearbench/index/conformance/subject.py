@@ -8,6 +8,7 @@ import numpy as np
 
 from nearbench.base.arrays import Array, read_only
 from nearbench.base.errors import Unsupported
+from nearbench.base.metrics import DENSE_METRICS
 from nearbench.index.columns import Column, Condition
 from nearbench.index.facade import CheckedIndex, create
 from nearbench.index.protocol import Settings
@@ -25,6 +26,7 @@ class Subject(ExitStack):
         self._index = index
         self._params = params
         self.signature = find_signature(index)
+        self.dense_metrics = [metric for metric in self.signature.traits.metrics if metric in DENSE_METRICS]
         # Uneven lengths and heavy tails, so that every metric has its own neighbours.
         random = np.random.default_rng(0)
         data = random.laplace(size=(1250, 16)) * random.uniform(0.5, 2, (1250, 1)) + 0.3
@@ -55,12 +57,12 @@ class Subject(ExitStack):
         With `first_rows`, the index is built on those, and is told that its rows will change.
         """
         declined = []
-        for metric in self.signature.traits.metrics:
+        for metric in self.dense_metrics:
             try:
                 yield metric, self.built(self.vectors[:first_rows], metric, will_change=bool(first_rows))
             except Unsupported as reason:
                 declined.append(reason)
-        if len(declined) == len(self.signature.traits.metrics):
+        if len(declined) == len(self.dense_metrics):
             raise declined[0]
 
     def any_built(self) -> tuple[str, CheckedIndex]:

@@ -54,14 +54,14 @@ class _Sending:
         self.began = [np.nan] * len(due)
         self.ended = [np.nan] * len(due)
         self.failed: list[int] = []
-        self.ids = np.full((min(len(due), len(queries)), k), -1)
+        self.ids = np.full((min(len(due), queries.shape[0]), k), -1)
         self.go = threading.Event()
         self.start = self.last_start = 0.0
 
     def send(self, search: Searcher) -> None:
         _sleep_precisely()
         queries = self._queries
-        count = len(queries)
+        count = queries.shape[0]
         self.go.wait()
         for number in self._tickets:
             if number >= len(self._due):

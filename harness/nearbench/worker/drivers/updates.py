@@ -117,10 +117,10 @@ class _Searches:
         queries = rig.inputs[QUERIES][pace.first_query : pace.last_query]
         search = rig.index.searcher(step.settings.as_params())
         phase = time_queries(Stopwatch(search, queries, k, index.issued), pace, rig)
-        search_s = float(np.median(phase.clocks.batch_s)) * len(rig.inputs[QUERIES]) / len(phase.ids)
+        search_s = float(np.median(phase.clocks.batch_s)) * rig.inputs[QUERIES].shape[0] / len(phase.ids)
         unfindable = np.nan
         if not step.is_only_timed:
-            affordable = len(phase.ids) if len(phase.ids) < len(queries) else _MOST_PROBED
+            affordable = len(phase.ids) if len(phase.ids) < queries.shape[0] else _MOST_PROBED
             probes = spaced_sample(live, min(_MOST_PROBED, affordable))
             found = check_ids(search(index.vectors_of(probes), k), len(probes), k, index.issued)
             unfindable = self._share_unfindable(probes, index.serials_of(found, number))
