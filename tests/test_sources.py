@@ -163,7 +163,7 @@ def test_a_file_that_expands_beyond_the_limit_is_refused_with_its_size(name, mon
     pd.DataFrame({"a": np.zeros(300_000)}).to_parquet("t.parquet")
     pd.DataFrame({"a": np.zeros(300_000)}).to_feather("t.arrow")
     pd.DataFrame({"a": 0.5, "text": ["x" * 9000] * 300}).to_parquet("texts.parquet")
-    Path("t.libsvm").write_text("1 999999:1\n")
+    Path("t.libsvm").write_text("1 1:1\n" * 100_000)
     with pytest.raises(ValueError, match=rf"^{name}: .* about [\d.]+ MB; a read may take half of the memory"):
         whole(name)
 

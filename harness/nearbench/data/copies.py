@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, row_blocks
+from nearbench.base.arrays import Array, is_sparse, row_blocks
 
 # With fewer distinct rows than this, copies are the nature of the data, and new rows will be copies too.
 FEWEST_DISTINCT = 20
@@ -44,6 +45,20 @@ class Copies:
 
 def find_copies(matrix: Array) -> Copies:
     """By a 64-bit hash of each row. Two rows that only share a hash would just stay together too."""
+    hashes = _sparse_hashes(matrix) if is_sparse(matrix) else _dense_hashes(matrix)
+    _, group_of, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    return Copies(group_of, sizes)
+
+
+def _sparse_hashes(rows: Any) -> Array:
+    first, second = np.random.default_rng(0).integers(0, 2**64, 2, np.uint64) | np.uint64(1)
+    entries = rows.data.astype(np.float64).view(np.uint64) + rows.indices.astype(np.uint64) * first
+    for _ in range(2):  # so that no two entries can make up for each other in the sum
+        entries = (entries ^ (entries >> np.uint64(32))) * second
+    return np.diff(np.concatenate([np.zeros(1, np.uint64), entries.cumsum()])[rows.indptr])
+
+
+def _dense_hashes(matrix: Array) -> Array:
     hashes = np.empty(len(matrix), np.uint64)
     word = np.dtype(f"u{min(matrix.itemsize, 4)}")
     words_in_row = matrix.shape[1] * matrix.itemsize // word.itemsize
@@ -51,5 +66,4 @@ def find_copies(matrix: Array) -> Copies:
     for block in row_blocks(matrix):
         rows = matrix[block] + 0 if matrix.dtype.kind == "f" else matrix[block]  # adding 0 makes -0.0 into 0.0
         hashes[block] = np.einsum("ij,j->i", np.ascontiguousarray(rows).view(word), multipliers)
-    _, group_of, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-    return Copies(group_of, sizes)
+    return hashes

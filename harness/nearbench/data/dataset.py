@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nearbench.base.arrays import Array
+from nearbench.base.arrays import Array, is_sparse
 from nearbench.base.errors import InputError
-from nearbench.base.text import listed
+from nearbench.base.text import figure, listed
 from nearbench.index.columns import Condition
 
 
@@ -18,6 +18,15 @@ class QueryFilter:
 
     tests: tuple[Condition, ...] = ()
     join: Literal["and", "or"] = "and"
+
+
+@dataclass(frozen=True)
+class Judgements:
+    """One entry for each judgement of a query that is there."""
+
+    queries: Array
+    rows: Array  # -1 for a document that is not there. It still counts towards the best possible score.
+    grades: Array
 
 
 @dataclass
@@ -34,6 +43,8 @@ class Dataset:
     image_shape: tuple[int, int] | None = None
     label: str | None = None
     columns: list[str] | None = None  # the columns or the array that the vectors came from
+    bits: int = 0  # for each row, if the vectors are packed bits
+    judgements: Judgements | None = None
     mark: str | None = None  # the decimal mark, which a file of queries may not show
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -58,7 +69,12 @@ class Dataset:
         """How many columns of the vectors are numbers. They come before the categories."""
         return self.vectors.shape[1] - len(self.categories)
 
+    @property
+    def usual_metric(self) -> str:
+        return self.metric or ("hamming" if self.bits else "cosine" if is_sparse(self.vectors) else "euclidean")
+
     def take_queries(self, other: Dataset) -> None:
+        self.judgements = None
         self.queries = other.vectors
         self.query_labels = other.labels
         self.query_attributes = other.attributes
@@ -73,7 +89,10 @@ class Dataset:
 
     def summary(self) -> str:
         rows, dimensions = self.vectors.shape
-        parts = [f"{rows:,} rows and {len(self.queries):,} queries of {dimensions:,} dimensions"]
+        width = f"{self.bits:,} bits" if self.bits else f"{dimensions:,} dimensions"
+        if is_sparse(self.vectors):
+            width += f", sparse, with {figure(self.vectors.size / rows)} values in a row"
+        parts = [f"{rows:,} rows and {self.queries.shape[0]:,} queries of {width}"]
         parts.append("no label" if self.labels is None else f"label: {self.label}" if self.label else "labelled")
         if self.left_out:
             parts.append(f"left out: {listed(self.left_out)}")
@@ -91,6 +110,7 @@ class Request:
     base: Dataset | None = None  # set when the file holds the queries for this dataset
     for_study: bool = False  # gaps are then allowed, and categories count among the columns
     tested: tuple[str, ...] = ()  # the columns that filters name, which are no coordinates unless `columns` says so
+    bits: bool = False  # the values are bytes of packed bits
 
     @property
     def keeps_rows(self) -> bool:
@@ -98,7 +118,7 @@ class Request:
         return self.for_study and self.base is not None
 
     def for_queries_of(self, base: Dataset) -> Request:
-        return Request(None, self.columns, base, self.for_study, self.tested)
+        return Request(None, self.columns, base, self.for_study, self.tested, self.bits)
 
 
 def guess_task(labels: Array, name: str | None) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
+from nearbench.base.kinds import stacked
 from nearbench.data.dataset import Dataset
 from nearbench.data.load import load, load_queries, request_for
 
@@ -15,7 +16,7 @@ def labelled_rows(data: Dataset, of_rows: Array, of_queries: Array | None) -> Ar
     """Values of the base rows and of any labelled queries, in the order of the source."""
     if of_queries is None or data.query_labels is None:
         return of_rows
-    both = np.concatenate([of_rows, of_queries])
+    both = stacked([of_rows, of_queries])
     return both[np.argsort(np.concatenate([data.row_ids, data.query_row_ids]))] if data.is_held_out else both
 
 
@@ -34,21 +35,29 @@ def as_features(data: Dataset, rows: Array) -> Any:
 
 
 def load_labelled(
-    source: Any, queries: Any = None, label: Any = None, *, columns: Sequence[str] | None = None, seed: int = 0
+    source: Any,
+    queries: Any = None,
+    label: Any = None,
+    *,
+    columns: Sequence[str] | None = None,
+    bits: bool = False,
+    seed: int = 0,
 ) -> tuple[Any, Array]:
     """(X, y) of every labelled row, with the columns that `knn_study` uses, and NaN in their gaps.
 
     X is a DataFrame if it has categories, and else an array. The arguments are as for `load_dataset`.
     """
-    data = load(source, queries, label, request_for(label, columns, for_study=True), 0, seed)
+    data = load(source, queries, label, request_for(label, columns, for_study=True, bits=bits), 0, seed)
     if data.labels is None:
         raise InputError(f"{data.name} has no label; name its column or file with `label`")
     rows = labelled_rows(data, data.vectors, data.queries)
     return as_features(data, rows), labelled_rows(data, data.labels, data.query_labels)
 
 
-def load_new(new: Any, source: Any, label: Any = None, *, columns: Sequence[str] | None = None) -> Any:
+def load_new(
+    new: Any, source: Any, label: Any = None, *, columns: Sequence[str] | None = None, bits: bool = False
+) -> Any:
     """Every row of `new`, in the form that `load_labelled` gives to X for the other arguments."""
-    request = request_for(label, columns, for_study=True)
+    request = request_for(label, columns, for_study=True, bits=bits)
     base = load(source, None, label, request, 0, 0)
     return as_features(base, load_queries(new, base, request).vectors)

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array, as_matrix, check_count, first_unusable
+from nearbench.base.arrays import Array, as_matrix, check_count, first_unusable, is_sparse
 from nearbench.base.errors import InputError
+from nearbench.base.kinds import as_sparse, pack_bits
 from nearbench.base.text import listed
 from nearbench.data.builtin import BUILT_IN, SYNTHETIC, is_built_in, load_built_in
 from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, Request, rows_of
 from nearbench.data.download import DOWNLOADS, fetch
+from nearbench.data.judgements import read_judgements
 from nearbench.data.readers.attributes import add_attributes, add_query_attributes
 from nearbench.data.readers.companions import LABEL_SUFFIXES, read_labels, read_neighbors
 from nearbench.data.readers.folders import read_folder
@@ -32,6 +34,8 @@ class Companions:
     neighbors: Any = None
     attributes: Any = None
     query_attributes: Any = None
+    qrels: Any = None
+    id: str | None = None  # the column that `qrels` goes by
 
 
 def is_named(source: Any) -> bool:
@@ -70,9 +74,32 @@ def _read(source: Any, request: Request, seed: int, holdout: int | None) -> Data
         from nearbench.data.tables.reading import read_table
 
         return read_table(frame_table(source), request)
-    if hasattr(source, "toarray"):
-        raise InputError("nearbench takes dense vectors; call .toarray() on a sparse matrix")
+    if is_sparse(source):
+        return Dataset(source)
     return Dataset(source.tolist() if getattr(source, "dtype", None) == np.dtype(object) else source)
+
+
+def _checked_rows(values: Any, where: str, request: Request, base: Dataset | None = None) -> Any:
+    """With `base`, these are its queries."""
+    width = base.vectors.shape[1] if base else None
+    if is_sparse(base.vectors if base else values):
+        return as_sparse(values, where, width)
+    if base and base.bits and np.shape(values)[1:] == (base.bits,):
+        return pack_bits(as_matrix(values, where, base.bits), where)
+    matrix = as_matrix(values, where, width, request.for_study)
+    return _as_bytes(matrix, where) if request.bits or (base and base.bits) else matrix
+
+
+def _as_bytes(matrix: Array, where: str) -> Array:
+    """sentence-transformers' `binary` is the packed byte less 128."""
+    if matrix.dtype == np.uint8:
+        return matrix
+    if matrix.dtype == np.int8:
+        return matrix.view(np.uint8) ^ 128
+    octets = matrix.clip(0, 255).astype(np.uint8)
+    if matrix.dtype == bool or not np.array_equal(octets, matrix):
+        raise InputError(f"{where}: `bits` is for packed bytes, which are whole numbers from 0 to 255, or int8")
+    return octets
 
 
 def _gaps(labels: Array) -> Array:
@@ -112,7 +139,7 @@ def _whole_if_all_are(labels: Array) -> Array:
 def _drop_unlabelled_rows(data: Dataset, where: str) -> None:
     if data.labels is None:
         return
-    labels = _as_column(data.labels, len(data.vectors), where)
+    labels = _as_column(data.labels, data.vectors.shape[0], where)
     kept = np.flatnonzero(~_gaps(labels))
     if not len(kept):
         raise InputError(f"{where}: no row has a label")
@@ -125,7 +152,7 @@ def _drop_unlabelled_rows(data: Dataset, where: str) -> None:
 def _drop_unlabelled_queries(data: Dataset, where: str) -> None:
     if data.query_labels is None:
         return
-    labels = _as_column(data.query_labels, len(data.queries), where)
+    labels = _as_column(data.query_labels, data.queries.shape[0], where)
     kept = np.flatnonzero(~_gaps(labels))
     if not len(kept):
         data.query_labels = None
@@ -146,6 +173,9 @@ def load_dataset(
     neighbors: str | os.PathLike[str] | None = None,
     attributes: Any = None,
     query_attributes: Any = None,
+    bits: bool = False,
+    id: str | None = None,
+    qrels: str | os.PathLike[str] | None = None,
     holdout: int | None = None,
     seed: int = 0,
 ) -> Dataset:
@@ -155,16 +185,20 @@ def load_dataset(
     source is kept, in order. Without, and unless the source brings its own, `holdout` rows become
     the queries: a seeded sample, stratified by label, that takes each row's copies along. `holdout=0`
     keeps every row, and may leave no queries. `attributes` and `query_attributes` are tables of columns for filters,
-    with a row for each row of the source and for each of the `queries`.
+    with a row for each row of the source and for each of the `queries`. `bits` says that the values are packed bytes.
+    `qrels` is a file of relevance judgements, which go by the column `id`.
     """
-    companions = Companions(neighbors, attributes, query_attributes)
-    return load(source, queries, label, request_for(label, columns), holdout, seed, companions)
+    companions = Companions(neighbors, attributes, query_attributes, qrels, id)
+    return load(source, queries, label, request_for(label, columns, bits=bits), holdout, seed, companions)
 
 
-def request_for(label: Any, columns: Sequence[str | int] | None, for_study: bool = False) -> Request:
+def request_for(
+    label: Any, columns: Sequence[str | int] | None, for_study: bool = False, bits: bool | None = None
+) -> Request:
     is_column = isinstance(label, str | int) and not is_label_file(label)
     names = [columns] if isinstance(columns, str) else columns
-    return Request(str(label) if is_column else None, tuple(map(str, names)) if names else None, for_study=for_study)
+    chosen = tuple(map(str, names)) if names else None
+    return Request(str(label) if is_column else None, chosen, for_study=for_study, bits=bool(bits))
 
 
 def load(
@@ -177,6 +211,8 @@ def load(
     companions: Companions | None = None,
 ) -> Dataset:
     companions = companions or Companions()
+    if companions.id:
+        request = replace(request, tested=(*request.tested, companions.id))
     where = str(source) if is_file(source) else name_of(source)
     data = _load_rows(source, label, request, holdout, seed, where)
     if companions.attributes is not None:
@@ -185,23 +221,25 @@ def load(
         where = _name_of_queries(queries)
         data.take_queries(load_queries(queries, data, request, seed))
         data.neighbors = None
-    elif data.queries is None or (isinstance(source, Dataset) and not len(data.queries)):
+    elif data.queries is None or (isinstance(source, Dataset) and not data.queries.shape[0]):
         _hold_out(data, holdout, seed, ours=is_file(source))
-    elif holdout and len(data.queries) != holdout:
+    elif holdout and data.queries.shape[0] != holdout:
         raise InputError(f"{where} brings its own queries, so holdout does not apply")
     if queries is None:
-        data.queries = as_matrix(data.queries, where, data.vectors.shape[1], request.for_study)
-    if not len(data.queries) and holdout != 0:
+        data.queries = _checked_rows(data.queries, where, request, data)
+    if not data.queries.shape[0] and holdout != 0:
         raise InputError(f"{where} has no queries")
     if not data.is_held_out:
-        data.query_row_ids = np.arange(len(data.queries))
+        data.query_row_ids = np.arange(data.queries.shape[0])
     if companions.query_attributes is not None:
         add_query_attributes(data, companions.query_attributes)
     if request.for_study:
         _drop_unlabelled_queries(data, where)
-    data.query_labels = _checked_labels(data.query_labels, len(data.queries), where)
+    data.query_labels = _checked_labels(data.query_labels, data.queries.shape[0], where)
     if companions.neighbors is not None:
         data.neighbors = read_neighbors(Path(companions.neighbors), data)
+    if companions.qrels is not None:
+        data.judgements = read_judgements(companions.qrels, data, companions.id)
     return data
 
 
@@ -212,16 +250,21 @@ def _load_rows(source: Any, label: Any, request: Request, holdout: int | None, s
         raise InputError(f'{where} has no named columns, so "{request.label}" selects nothing')
     if request.columns and not data.columns:
         raise InputError(f'{where} has no named columns, so "{request.columns[0]}" selects nothing')
-    data.vectors = as_matrix(data.vectors, where, allows_gaps=request.for_study)
+    if request.bits and is_sparse(data.vectors):
+        raise InputError(f"{where} has sparse rows, and `bits` is for packed bytes")
+    data.vectors = _checked_rows(data.vectors, where, request)
+    if request.bits and not data.bits:
+        data.bits = 8 * data.vectors.shape[1]
+        data.metric = "hamming"
     if label is not None and request.label is None:
-        data.labels = read_labels(Path(label), len(data.vectors), request) if is_label_file(label) else label
+        data.labels = read_labels(Path(label), data.vectors.shape[0], request) if is_label_file(label) else label
         data.query_labels = None
         data.label = Path(label).name if is_label_file(label) else None
-    if data.row_ids is None or len(data.row_ids) != len(data.vectors):
-        data.row_ids = np.arange(len(data.vectors))
+    if data.row_ids is None or len(data.row_ids) != data.vectors.shape[0]:
+        data.row_ids = np.arange(data.vectors.shape[0])
     if request.for_study:
         _drop_unlabelled_rows(data, where)
-    data.labels = _checked_labels(data.labels, len(data.vectors), where)
+    data.labels = _checked_labels(data.labels, data.vectors.shape[0], where)
     return data
 
 
@@ -234,7 +277,7 @@ def load_queries(source: Any, base: Dataset, request: Request, seed: int = 0) ->
     found = _read(source, request.for_queries_of(base), seed, None)
     if len(found.categories) != len(base.categories):
         raise InputError(f"{_name_of_queries(source)} must be a table with the columns {listed(base.columns or [])}")
-    found.vectors = as_matrix(found.vectors, _name_of_queries(source), base.vectors.shape[1], request.for_study)
+    found.vectors = _checked_rows(found.vectors, _name_of_queries(source), request, base)
     return found
 
 
@@ -242,7 +285,7 @@ def _hold_out(data: Dataset, holdout: int | None, seed: int, ours: bool) -> None
     if holdout == 0:
         data.queries = data.vectors[:0]
         return
-    rows = len(data.vectors)
+    rows = data.vectors.shape[0]
     copies = find_copies(data.vectors)
     if holdout is None:
         # Copies make a sample no surer, so it is the distinct rows that must be enough.

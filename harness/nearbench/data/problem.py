@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from nearbench.base.arrays import Array, Vectors, as_float32, row_blocks
+from nearbench.base.errors import InputError
 from nearbench.base.hashing import digest
+from nearbench.base.kinds import as_kind, kind_of, pack_bits
 from nearbench.data.copies import find_copies
-from nearbench.data.dataset import Dataset, encode_labels, rows_of
+from nearbench.data.dataset import Dataset, Judgements, encode_labels, rows_of
 from nearbench.data.scaling import scaled
 from nearbench.index.helpers import shift_for
 
@@ -38,7 +40,7 @@ class Source:
     def __init__(self, data: Dataset, task: str | None, seed: int, every_query: bool = False) -> None:
         self.data = data
         self.seed = seed
-        self.order = np.random.default_rng(seed).permutation(len(data.queries))
+        self.order = np.random.default_rng(seed).permutation(data.queries.shape[0])
         if data.holds_out_copies and not every_query:
             copies = find_copies(data.queries)
             if copies.narrowing > _MOST_NARROWING:
@@ -51,6 +53,18 @@ class Source:
             assert encoded.query_targets is not None
             self.targets = Targets(encoded.targets, encoded.query_targets[self.order])
             self.labelling = digest(self.targets.of_rows, self.targets.of_queries)
+        self.judgements = self._judgements()
+        if self.judgements:
+            self.labelling = digest(self.labelling, *(array[None] for array in vars(self.judgements).values()))
+
+    def _judgements(self) -> Judgements | None:
+        """With the queries numbered in their new order."""
+        given = self.data.judgements
+        if not given:
+            return None
+        places = np.full(self.data.queries.shape[0], -1)
+        places[self.order] = np.arange(len(self.order))
+        return replace(given, queries=places[given.queries])
 
 
 class Problem:
@@ -61,12 +75,27 @@ class Problem:
         self.metric = metric
         self.key = digest(source.content, scaling, metric)
         self.rows, self.columns = source.data.vectors.shape
+        self.columns = source.data.bits or self.columns
         self.query_count = len(source.order)
+        self.kind = kind_of(source.data.vectors, metric)
+        if self.kind != "dense" and scaling != "none":
+            raise InputError(f"scaling is for dense rows, and {metric} searches {self.kind_in_words} here")
+
+    @property
+    def kind_in_words(self) -> str:
+        return "bits" if self.kind == "bits" else f"{self.kind} rows"
+
+    def _of_its_kind(self, rows: Array) -> Array:
+        bits = self.source.data.bits
+        if self.kind == "bits":
+            return rows if bits else pack_bits(rows, "it")
+        unpacked = np.unpackbits(rows, axis=1, count=bits) if bits else rows
+        return unpacked if self.kind == "dense" else as_kind(unpacked, self.metric, "it")
 
     @cached_property
     def _scaled(self) -> tuple[Array, Array]:
         data = self.source.data
-        return scaled(data.vectors, data.queries[self.source.order], self.scaling)
+        return scaled(self._of_its_kind(data.vectors), self._of_its_kind(data.queries[self.source.order]), self.scaling)
 
     @property
     def vectors(self) -> Array:
@@ -86,7 +115,7 @@ class Problem:
         part.labels = None if data.labels is None else data.labels[rows]
         part.query_labels = None if data.query_labels is None else data.query_labels[asked]
         part.query_filters = data.query_filters and [data.query_filters[query] for query in asked]
-        part.neighbors = None
+        part.neighbors = part.judgements = None
         return Problem(Source(part, None, self.source.seed), self.scaling, self.metric)
 
     def release(self) -> None:

@@ -5,7 +5,7 @@ import tempfile
 
 import numpy as np
 
-from nearbench.base.arrays import Array, row_blocks
+from nearbench.base.arrays import Array, is_sparse, row_blocks
 from nearbench.base.cache import cache_folder
 from nearbench.data.copies import Copies
 
@@ -75,7 +75,7 @@ def _mapping(array: Array) -> mmap.mmap | None:
 
 def take_rows(matrix: Array, rows: Array, ours: bool) -> Array:
     """`matrix[rows]` for ascending rows. A matrix that a reader made is never resident twice."""
-    if not ours or matrix.nbytes < 64 << 20:
+    if not ours or is_sparse(matrix) or matrix.nbytes < 64 << 20:
         return matrix[rows]
     shape = (len(rows), matrix.shape[1])
     mapping = _mapping(matrix)

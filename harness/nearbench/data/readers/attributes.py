@@ -4,13 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nearbench.base.errors import InputError
 from nearbench.data.dataset import Dataset, QueryFilter, Request
-from nearbench.data.readers import binary
-from nearbench.data.readers.files import mapped
 from nearbench.data.readers.formats import format_of, stem_and_suffix, unpacked
+from nearbench.data.readers.sparse import read_spmat
 from nearbench.index.columns import Condition
 
 TAG_SUFFIX = ".spmat"
@@ -26,14 +23,8 @@ def _read_tags(path: Path) -> Any:
     import pandas as pd
     import pyarrow as pa
 
-    rows, _, count = binary.header(path, "<3q")
-    if min(rows, count) < 0 or path.stat().st_size != 32 + 8 * rows + 8 * count:
-        raise InputError(f"{path} claims {rows:,} rows and {count:,} tags, which does not fit its size")
-    words = mapped(path, "<i4", 24, (2 * (rows + 1 + count),))
-    starts = np.array(words[: 2 * (rows + 1)]).view("<i8")
-    if starts[0] != 0 or starts[-1] != count or (np.diff(starts) < 0).any():
-        raise InputError(f"{path} is damaged: its rows do not start in order")
-    tags = pa.LargeListArray.from_arrays(starts, np.array(words[2 * (rows + 1) :][:count]))
+    starts, columns, _, _ = read_spmat(path)
+    tags = pa.LargeListArray.from_arrays(starts, columns)
     return pa.table({TAGS: tags}).to_pandas(types_mapper=pd.ArrowDtype)
 
 
@@ -81,7 +72,7 @@ def _joined(data: Dataset, own: Any, source: Any, rows: int, what: str) -> Any:
 
 def add_attributes(data: Dataset, source: Any) -> None:
     """Before any rows are held out."""
-    data.attributes = _joined(data, data.attributes, source, len(data.vectors), "rows")
+    data.attributes = _joined(data, data.attributes, source, data.vectors.shape[0], "rows")
 
 
 def add_query_attributes(data: Dataset, source: Any) -> None:
@@ -90,7 +81,7 @@ def add_query_attributes(data: Dataset, source: Any) -> None:
         raise InputError(
             "query_attributes needs a file of queries; those that are held out have their own rows' values"
         )
-    data.query_attributes = _joined(data, data.query_attributes, source, len(data.queries), "queries")
+    data.query_attributes = _joined(data, data.query_attributes, source, data.queries.shape[0], "queries")
     if _is_tag_file(source):
         wanted = data.query_attributes[TAGS].tolist()
         data.query_filters = [QueryFilter(tuple(Condition(TAGS, "==", tag) for tag in sorted(tags))) for tags in wanted]

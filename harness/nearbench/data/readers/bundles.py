@@ -13,6 +13,7 @@ from nearbench.base.text import listed
 from nearbench.data.dataset import Dataset, Request
 from nearbench.data.readers.binary import from_arrays, npy_header
 from nearbench.data.readers.files import check_fits_memory, check_length
+from nearbench.data.readers.sparse import is_scipys, read_scipy_npz
 
 _VECTORS = ("vectors", "train", "base", "x", "x_train", "embeddings", "data")
 _QUERIES = ("queries", "query", "test", "x_test")
@@ -64,6 +65,8 @@ def read_npz(path: Path, request: Request) -> Dataset:
                 file.seek(0)
                 return np.lib.format.read_array(file, allow_pickle=False)
 
+        if is_scipys(list(members)):
+            return read_scipy_npz(path, list(members), read)
         return _from_bundle(path, list(members), read, request)
 
 

@@ -39,6 +39,7 @@ FORMATS = (
     Format(tuple(binary.BIN_TYPES), "binary", "read_bin", "array"),
     Format((".idx",), "binary", "read_idx", "array"),
     Format((".npz",), "bundles", "read_npz", "dataset"),
+    Format((".csr", ".spmat"), "sparse", "read_csr", "dataset"),
     Format((".safetensors",), "bundles", "read_safetensors", "dataset"),
     Format((".hdf5", ".h5"), "hdf5", "read_hdf5", "dataset"),
     Format((".libsvm", ".svm", ".svmlight"), "libsvm", "read_libsvm", "dataset"),
