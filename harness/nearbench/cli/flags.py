@@ -15,7 +15,8 @@ Queries = Annotated[str | None, Option(help="A file of queries.", show_default="
 Label = Annotated[str | None, Option(help="The label's column, or a file of labels: text, .npy or IDX.")]
 Columns = Annotated[str | None, Option(help="The columns that make the vectors, separated by commas.")]
 Metric = Annotated[
-    str | None, Option(help="euclidean, manhattan, chebyshev, cosine or inner_product. run and knn take a,b.")
+    str | None,
+    Option(help="euclidean, manhattan, chebyshev, cosine, inner_product, hamming or jaccard. run and knn take a,b."),
 ]
 Scaling = Annotated[str | None, Option(help="none, minmax or zscore. run and knn take a,b.")]
 K = Annotated[str | None, Option("-k", help="Neighbours for each query. run and knn take 1,10.")]
@@ -23,6 +24,11 @@ Threads = Annotated[str | None, Option(help="Threads for each index.", show_defa
 Seed = Annotated[int | None, Option(help="Decides the split and the sample of queries.", show_default="0")]
 TaskName = Annotated[str | None, Option(help="classification or regression.", show_default="guessed from the label")]
 NeighborsFile = Annotated[str | None, Option(help="A file of true neighbours to compare with ours.")]
+Bits = Annotated[bool | None, Option("--bits", help="The values are bytes of packed bits, to be searched by hamming.")]
+Id = Annotated[
+    str | None, Option(help="The column of ids that --qrels goes by.", show_default="_id, id or row numbers")
+]
+Qrels = Annotated[str | None, Option(help="A BEIR or TREC file of relevance judgements. It adds nDCG.")]
 Where = Annotated[
     list[str] | None, Option(help='A filter, such as "size < 100 and kind == query.kind". run takes several.')
 ]

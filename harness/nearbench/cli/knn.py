@@ -29,6 +29,7 @@ def knn(
     index: Annotated[str | None, typer.Option(help="The index to search with.", show_default="the exact scan")] = None,
     param: flags.Params = None,
     pca: Annotated[int | None, typer.Option(help="Reduce to this many dimensions, inside each fold.")] = None,
+    bits: flags.Bits = None,
     seed: flags.Seed = None,
 ) -> None:
     """Choose k, metric, vote and scaling by cross-validation; write knn.csv and report.html."""

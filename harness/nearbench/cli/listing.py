@@ -23,7 +23,7 @@ def list_everything() -> None:
     show(f"Files: {' '.join(FORMAT_OF)}, also in {' '.join(PACKINGS)}")
     show("Folders: of Parquet, Arrow or .npy shards, or of MNIST's four files")
     show()
-    show("Indexes (pca, rerank and overfetch wrap any of them)", bold=True)
+    show("Indexes (truncate, pca, binary, rerank and overfetch wrap any of them)", bold=True)
     rows = []
     for edition, description in describe({Edition(name): [] for name in sorted(installed())}).items():
         first, *others = _lines(description)
@@ -46,7 +46,9 @@ def _lines(description: Description) -> list[str]:
     for role, defaults in (("build", description.build), ("search", description.search)):
         if defaults:
             lines.append(f"{role}: {', '.join(f'{name}={default}' for name, default in defaults.items())}")
-    lines.append(f"metrics: {', '.join(description.traits.metrics)}")
+    for name, metrics in (("metrics", description.traits.metrics), ("sparse", description.traits.sparse_metrics)):
+        if metrics:
+            lines.append(f"{name}: {', '.join(metrics)}")
     lines.append(f"filters: {'by its own search' if description.traits.filters else 'by overfetch'}")
     lines.append(f"updates: {_updates(description.traits)}")
     if description.traits.has_clients:

@@ -2,7 +2,7 @@
 
 from nearbench.base.text import figure, listed, percent, share
 from nearbench.cli.terminal import show, show_table
-from nearbench.report.advice import busy_warning, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import busy_warning, ndcg_texts, quality_text, remarks, speed_text, standings
 from nearbench.report.filters import findings, sweeps_of
 from nearbench.report.groups import Group, groups_of
 from nearbench.report.live_charts import representatives
@@ -38,6 +38,7 @@ def _show_points(group: Group) -> None:
             group.name(result),
             share(result.answers.recall.value),
             *(quality_text(result, quality) for quality in qualities),
+            *(ndcg_texts(result)[:1] if group.is_judged else []),
             figure(result.speed.qps.value),
             f"{result.speed.latency_p50_ms.value:.3f}",
             f"{result.build.build_s:.2f}",
@@ -48,7 +49,8 @@ def _show_points(group: Group) -> None:
         for result in results
     ]
     of_filters = ["short", "prepare ms"] if group.is_filtered else []
-    show_table(["index", "recall", *qualities, "qps", "p50 ms", "build s", "MB", "queries", *of_filters], rows)
+    scores = [*qualities, *(["nDCG"] if group.is_judged else [])]
+    show_table(["index", "recall", *scores, "qps", "p50 ms", "build s", "MB", "queries", *of_filters], rows)
 
 
 def _show_remarks(group: Group) -> None:

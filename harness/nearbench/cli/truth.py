@@ -19,6 +19,7 @@ def truth(
     k: flags.K = None,
     threads: flags.Threads = None,
     neighbors: flags.NeighborsFile = None,
+    bits: flags.Bits = None,
     seed: flags.Seed = None,
 ) -> None:
     """Write the data and its 100 exact neighbours in the ann-benchmarks layout."""

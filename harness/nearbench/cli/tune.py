@@ -12,6 +12,7 @@ def tune(
     source: flags.Source,
     recall: Annotated[float | None, typer.Option(help="The least recall.")] = None,
     accuracy: Annotated[float | None, typer.Option(help="The least accuracy.")] = None,
+    ndcg: Annotated[float | None, typer.Option(help="The least share of exact search's nDCG, with --qrels.")] = None,
     max_memory: Annotated[str | None, typer.Option(help="The largest index, such as 2GB.")] = None,
     max_build: Annotated[str | None, typer.Option(help="The longest build, such as 30s.")] = None,
     objective: Annotated[str, typer.Option(help="throughput, latency or memory.")] = "throughput",
@@ -33,12 +34,15 @@ def tune(
     p99: flags.P99 = None,
     attributes: flags.Attributes = None,
     query_attributes: flags.QueryAttributes = None,
+    bits: flags.Bits = None,
+    id: flags.Id = None,
+    qrels: flags.Qrels = None,
     seed: flags.Seed = None,
 ) -> None:
     """Find the best index within limits; write best.toml and report.html."""
     from nearbench.tuning.tune import make_goal, run_tuner
 
-    goal = make_goal(objective, recall, accuracy, max_memory, max_build)
+    goal = make_goal(objective, recall, accuracy, max_memory, max_build, ndcg)
     # Here --max-memory limits the index. The experiment's key of that name limits the worker.
     tuned = run_tuner(source, out, replace(flags.options_from(context), max_memory=None), goal, budget)
     show(tuned.headline, bold=True)

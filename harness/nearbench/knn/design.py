@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array
+from nearbench.base.arrays import Array, is_sparse
 from nearbench.base.errors import Failure, InputError, Unsupported
+from nearbench.base.kinds import kind_of, pack_bits
 from nearbench.base.limits import available_cores
-from nearbench.base.metrics import METRICS
+from nearbench.base.metrics import DENSE_METRICS, Kind
 from nearbench.base.progress import progress
 from nearbench.base.secrets import hide_text, secrets_in
 from nearbench.base.text import listed
@@ -92,9 +93,10 @@ def make_design(experiment: Experiment, index_params: Settings, predict: Any = N
     spec = experiment.only_dataset("knn")
     settings = experiment.knn or StudySpec()
     searching = _searching(experiment, index_params)
-    offered_metrics = _offered_metrics(searching)
+    offered = _offered_metrics(searching)
     data = spec.load(experiment.seed, for_study=True)
-    new = None if predict is None else load_queries(predict, data, request_for(None, spec.columns, for_study=True))
+    request = request_for(None, spec.columns, for_study=True, bits=spec.bits)
+    new = None if predict is None else load_queries(predict, data, request)
     preparation = plan_preparation(data, new)
     data.notes += preparation.remarks
     progress.say(data.summary())
@@ -111,9 +113,15 @@ def make_design(experiment: Experiment, index_params: Settings, predict: Any = N
     if ks[-1] > training_rows:
         raise InputError(f"k = {ks[-1]} is more than the {training_rows} rows that a training fold holds")
     check_components(Wrappers.among(searching.params).pca, training_rows, preparation.width)
-    usual_metrics = (*_DEFAULT_METRICS, "cosine") if data.vectors.shape[1] >= _WIDE else _DEFAULT_METRICS
-    default_metrics = [metric for metric in usual_metrics if metric in offered_metrics] or offered_metrics[:1]
-    metrics = experiment.metrics_of(spec, default_metrics)
+    metrics = experiment.metrics_of(spec, _default_metrics(data, offered))
+    are_dense = all(kind_of(data.vectors, metric) == "dense" for metric in metrics)
+    scalings = experiment.scalings_of(spec, list(SCALINGS) if are_dense else ["none"])
+    if not are_dense and scalings != ["none"]:
+        raise InputError(f"{data.name}: scaling is for dense rows, and not for bits or sparse rows")
+    if data.bits and metrics != ["hamming"]:
+        raise InputError(f"{data.name} has packed bits, which a study compares by hamming")
+    if "hamming" in metrics and not data.bits:
+        pack_bits(data.vectors, data.name)  # it refuses values that are not bits
     for weights, metric in product(settings.weights, metrics):
         check_weights(weights, metric)
     return Design(
@@ -121,7 +129,7 @@ def make_design(experiment: Experiment, index_params: Settings, predict: Any = N
         labels=labels,
         preparation=preparation,
         new=new,
-        scalings=experiment.scalings_of(spec, list(SCALINGS)),
+        scalings=scalings,
         metrics=metrics,
         weights=list(dict.fromkeys(settings.weights)),
         ks=ks,
@@ -145,13 +153,22 @@ def _searching(experiment: Experiment, given: Settings) -> Searching:
     return Searching(experiment.locate(names[0]), params, max(experiment.threads or [available_cores()]))
 
 
-def _offered_metrics(searching: Searching) -> list[str]:
+def _default_metrics(data: Dataset, offered: dict[Kind, list[str]]) -> list[str]:
+    if data.bits:
+        return ["hamming"]
+    if is_sparse(data.vectors):
+        return [metric for metric in ("cosine", "jaccard") if metric in offered["sparse"]] or ["cosine"]
+    usual = (*_DEFAULT_METRICS, "cosine") if data.vectors.shape[1] >= _WIDE else _DEFAULT_METRICS
+    return [metric for metric in usual if metric in offered["dense"]] or offered["dense"][:1] or [usual[0]]
+
+
+def _offered_metrics(searching: Searching) -> dict[Kind, list[str]]:
     """The index's parameters are checked on the way."""
     with _blaming(searching):
         signature = find_signature(searching.index)
     build = IndexSettings.split(signature.check(searching.params), signature.search).build
-    offered = signature.traits.metrics
-    return [metric for metric in METRICS if build.searched_metric(metric) in offered]
+    dense = [metric for metric in DENSE_METRICS if build.searched_metric(metric) in signature.traits.metrics]
+    return {"dense": dense, "sparse": list(signature.traits.sparse_metrics)}
 
 
 def _labels(data: Dataset, task: str | None) -> EncodedLabels:

@@ -7,8 +7,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbench.base.arrays import Array, as_matrix, check_count, check_k
-from nearbench.base.metrics import check_metric
+from nearbench.base.arrays import Array, check_count, check_k
+from nearbench.base.kinds import as_kind
+from nearbench.base.metrics import SPARSE_METRICS, check_metric
 from nearbench.base.threads import thread_count
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import baseline_name
@@ -41,12 +42,26 @@ class _KNN(BaseEstimator):
         self.pca = pca
         self.rerank = rerank
 
+    @property
+    def _checks(self) -> dict[str, Any]:
+        """For scikit-learn's own. Ours name the value that is not finite, and the metrics that sparse rows take."""
+        return {"accept_sparse": "csr", "ensure_all_finite": False}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.metric in SPARSE_METRICS
+        return tags
+
     def _fit(self, X: Array, targets: Array) -> Self:
         check_count(self.n_neighbors, "n_neighbors")
         check_metric(self.metric)
         check_weights(self.weights, self.metric)
         params = (self.index_params or {}) | Wrappers(self.pca or 0, self.rerank or 0).as_params()
-        self._recipe = as_matrix(X, "X"), self.metric, Searching(self.index, params, thread_count(self.threads))
+        self._recipe = (
+            as_kind(X, self.metric, "X"),
+            self.metric,
+            Searching(self.index, params, thread_count(self.threads)),
+        )
         if hasattr(self, "_neighbors"):
             self._neighbors.close()
         self._neighbors: Neighbors = Neighbors(*self._recipe)
@@ -60,7 +75,7 @@ class _KNN(BaseEstimator):
         if X is None:
             ids, distances = self._others(check_k(k, len(self.targets_) - 1))
         else:
-            queries = as_matrix(validate_data(self, X, reset=False, ensure_all_finite=False), "X")
+            queries = as_kind(validate_data(self, X, reset=False, **self._checks), self.metric, "X", self._recipe[0])
             ids, distances = self._neighbors.of(queries, k)
         return (distances, ids) if return_distance else ids
 
@@ -95,7 +110,7 @@ class KNNClassifier(ClassifierMixin, _KNN):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, ensure_all_finite=False)
+        X, y = validate_data(self, X, y, **self._checks)
         check_classification_targets(y)
         self.classes_, targets = np.unique(y, return_inverse=True)
         return self._fit(X, targets)
@@ -115,7 +130,7 @@ class KNNRegressor(RegressorMixin, _KNN):
     """The mean of the nearest neighbours' targets. A query with no neighbour gets the mean of all."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True, ensure_all_finite=False)
+        X, y = validate_data(self, X, y, y_numeric=True, **self._checks)
         return self._fit(X, y.astype(np.float64))
 
     def predict(self, X: Any) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbench.base.arrays import Array
+from nearbench.base.arrays import Array, is_sparse
 from nearbench.base.text import listed
 from nearbench.data.dataset import Dataset
 from nearbench.data.labelled import as_features
@@ -82,6 +82,8 @@ class Preparation:
 
 
 def _gaps_by_column(rows: Array) -> Array:
+    if is_sparse(rows):
+        return np.zeros(1, np.int64)
     return np.isnan(rows).sum(axis=0) if rows.dtype.kind == "f" else np.zeros(rows.shape[1], np.int64)
 
 

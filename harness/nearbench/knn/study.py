@@ -175,6 +175,7 @@ def knn_study(
     queries: Any = None,
     predict: Any = None,
     columns: Sequence[str] | None = None,
+    bits: bool | None = None,
     holdout: int | None = None,
     task: str | None = None,
     name: str | None = None,

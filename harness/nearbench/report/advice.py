@@ -32,6 +32,15 @@ def memory_text(result: Measured) -> str:
     return f"under {size(MEMORY_RESOLUTION)}" if build.is_too_small_to_measure else size(build.index_bytes)
 
 
+def ndcg_texts(result: Measured) -> tuple[str, str]:
+    """The score, and its difference from exact search's."""
+    relevance = result.answers.relevance
+    if not relevance:
+        return "–", "–"
+    gap = relevance.ndcg_diff
+    return share(relevance.ndcg.value), f"{gap.value:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})"
+
+
 def quality_text(result: Measured, quality: Quality) -> str:
     value = quality_of(result, quality)
     return share(value) if quality == "accuracy" else figure(value)

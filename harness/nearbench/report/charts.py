@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from nearbench.base.text import figure, printable, share, size
-from nearbench.index.settings import adapter_params
+from nearbench.index.settings import PCA, without_requirements
 from nearbench.report.document import Charts
 from nearbench.report.groups import QUALITY_NAMES, Group
 from nearbench.report.ranks import families_by_speed, rank_chart
@@ -130,9 +130,10 @@ def _chart_data(group: Group) -> list[dict[str, Any]]:
         row = naming(group, result) | {
             "recall": recall.value,
             "rmse": answers.rmse,
+            "nDCG": round(answers.relevance.ndcg.value, 4) if answers.relevance else None,
             "build_s": build.build_s,
             "index_bytes": max(build.index_bytes, 1000) / 1e6,
-            "only_pca": not result.point.wrappers.rerank and not adapter_params(result.point.settings),
+            "only_pca": {name for name, value in without_requirements(result.point.settings).items() if value} == {PCA},
             "Recall": f"{share(recall.value)} ({share(recall.low)} to {share(recall.high)})",
             "Queries/s": figure(speed.qps.value),
             "Median latency": f"{figure(speed.latency_p50_ms.value)} ms",
@@ -259,6 +260,8 @@ def comparison_charts(group: Group, styles: dict[str, Style], in_brief: bool = F
         y = against_pca[name] = number_axis(quality, name)
         bars = [painter.bars(recall, y, "y")] if quality == "accuracy" and not is_crowded else []
         specs[f"{name} against recall"] = toggled([*bars, painter.dots(recall, y, [*_TIPS, quality])])
+    if group.is_judged:
+        specs["nDCG against recall"] = toggled([painter.dots(recall, number_axis("nDCG", "nDCG"), [*_TIPS, "nDCG"])])
     specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
     blocks = [Charts(specs, rows)]
     reduced = [row for row in rows if row["only_pca"] and row["pca"]]

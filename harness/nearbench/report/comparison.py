@@ -23,6 +23,7 @@ from nearbench.report.filter_charts import sweep_blocks
 from nearbench.report.filters import sweeps_of
 from nearbench.report.groups import QUALITY_NAMES, Group, Quality, groups_of, quality_of
 from nearbench.report.sections import conclusion, section_of
+from nearbench.report.shrinking import NDCG_FIGURES, ndcg_cells, shrinking_blocks
 from nearbench.results.goal import RECALL_ROUNDING, Goal
 from nearbench.results.manifest import Tuning
 from nearbench.results.ranking import is_rankable, possible_winners, ranked, ties_with
@@ -123,6 +124,12 @@ def _every_point(groups: list[Group]) -> Table:
     with_filters = any(group.is_filtered for group in groups)
     if with_filters:
         figure_names += _FILTER_FIGURES
+    is_judged = any(group.is_judged for group in groups)
+    if is_judged:
+        figure_names += NDCG_FIGURES
+    has_disk = any(result.build.disk_bytes for group in groups for result in group.measured)
+    if has_disk:
+        figure_names.append("Disk")
     has_remarks = any(remarks(result) for group in groups for result in group.results)
 
     def cells(group: Group, result: Result) -> list[Cell]:
@@ -130,6 +137,11 @@ def _every_point(groups: list[Group]) -> Table:
         row.append(group.name(result))
         if isinstance(result, Measured):
             row += _figures(result, qualities, with_filters)
+            if is_judged:
+                row += ndcg_cells(result)
+            if has_disk:
+                disk_bytes = result.build.disk_bytes
+                row.append(Number(size(disk_bytes), disk_bytes) if disk_bytes else NO_FIGURE)
         else:
             row += [NO_FIGURE for _ in figure_names]
         if has_remarks:
@@ -190,6 +202,8 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
             blocks.append(_winners(group))
         if group.measured and not busy_warning(group.measured):
             blocks.append(_chooser(group))
+    for group in judged:
+        blocks += shrinking_blocks(group)
     styles = series_styles(groups)
     for group in groups:
         if section := section_of(group):

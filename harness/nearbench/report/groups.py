@@ -56,6 +56,10 @@ class Group:
         return [name for manifest in self.manifests for name in manifest.in_house]
 
     @property
+    def is_judged(self) -> bool:
+        return any(result.answers.relevance for result in self.measured)
+
+    @property
     def is_filtered(self) -> bool:
         return any(result.is_filtered for result in self.measured)
 
@@ -108,7 +112,8 @@ def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
             if _kind(result) and len(kinds[point.index]) <= _MOST_KINDS:
                 series += f" {_kind(result)}"
             from_run = f" [{run.name}]" if point.index in in_several_runs else ""
-            ending = (" + PCA" if point.wrappers.pca else "") + requirements_text(point.settings) + from_run
+            reductions = "".join(f" + {name}" for name in point.wrappers.reductions.names)
+            ending = reductions + requirements_text(point.settings) + from_run
             name = point.name + from_run
             if isinstance(result, Measured) and result.is_overfetched:
                 ending += _OVERFETCHED

@@ -35,7 +35,7 @@ def run_experiment(
     store = Store(experiment.out_folder(out))
     Outputs(store).check_writable(RESULTS, REPORT)
     with closing(open_executor(scheduler)) as executor:
-        plan = make_plan(experiment)
+        plan = make_plan(experiment, shows_shrinking=True)
         with store.writing():
             journal = Journal(store, plan, "run")
             publisher = Publisher(store, journal.manifest)
@@ -64,6 +64,9 @@ def run(
     updates: OneOrMany[str | Path] | None = None,
     clients: OneOrMany[int] | None = None,
     p99: OneOrMany[str] | None = None,
+    bits: bool | None = None,
+    id: str | None = None,
+    qrels: str | os.PathLike[str] | None = None,
     holdout: int | None = None,
     task: str | None = None,
     name: str | None = None,

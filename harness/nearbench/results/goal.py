@@ -32,11 +32,12 @@ class Goal:
     # The share of the recall's interval that must clear the target too: 0 judges the estimate, 1 its lower end.
     caution: float = 0
     max_p99: float | None = None  # seconds, for single queries
+    ndcg: float | None = None  # a share of exact search's
 
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
             raise InputError(f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}")
-        for name, target in (("recall", self.recall), ("accuracy", self.accuracy)):
+        for name, target in (("recall", self.recall), ("accuracy", self.accuracy), ("ndcg", self.ndcg)):
             if target is not None and not 0 < target <= 1:
                 raise InputError(f"{name} must be above 0 and at most 1, not {target}")
 
@@ -86,7 +87,20 @@ class Goal:
         if self.accuracy and not accuracy >= self.accuracy:
             words = f"its accuracy is {accuracy:.4f}, under {self.accuracy:g}"
             misses.append(Miss("accuracy", words, _error_ratio(accuracy, self.accuracy)))
-        return misses
+        return misses + self._irrelevant(result)
+
+    def _irrelevant(self, result: Measured) -> list[Miss]:
+        relevance = result.answers.relevance
+        if not self.ndcg:
+            return []
+        if not relevance:
+            return [Miss("nDCG", "it answered no query that is judged", _error_ratio(0, self.ndcg))]
+        kept = relevance.share
+        judged = kept.value - self.caution * (kept.value - kept.low)
+        if judged >= self.ndcg - RECALL_ROUNDING:
+            return []
+        words = f"it may keep only {judged:.4f} of exact search's nDCG, under {self.ndcg:g}"
+        return [Miss("nDCG", words, _error_ratio(judged, self.ndcg))]
 
     def _too_late(self, result: Measured) -> list[Miss]:
         p99_ms = result.speed.latency_p99_ms.value

@@ -121,7 +121,8 @@ class ScoredRun:
     def scans(self) -> list[Measured]:
         """The points of the exact scan."""
         baseline = self.manifest.baseline
-        return [result for result in self.measured if result.point.index == baseline and not result.point.wrappers.pca]
+        ours = [result for result in self.measured if result.point.index == baseline]
+        return [result for result in ours if not result.point.wrappers.reductions]
 
     def shortfall(self) -> str | None:
         """What to say first of a run that did not finish."""

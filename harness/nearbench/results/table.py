@@ -23,7 +23,8 @@ _COLUMNS = [
     *(f"{name}_{end}" for name in _RANGED for end in ("low", "high")),
     "n_queries", "n_queries_total", "n_latency_queries", "n_repeats", "n_rounds", "recall_single", "recall_p05",
     "share_recall_under_half", "distance_ratio", "label_agreement", "rmse", "mae", "r2", "cpu_per_wall", "busy",
-    "memory_method", "cpu", "blas", "versions", "log",
+    "memory_method", "cpu", "blas", "versions", "log", "disk_bytes",
+    "ndcg", "ndcg_low", "ndcg_high", "ndcg_exact", "ndcg_diff", "ndcg_diff_low", "ndcg_diff_high", "n_judged",
 ]  # fmt: skip
 
 
@@ -41,6 +42,7 @@ def _cells(result: Result) -> dict[str, Any]:
     }
     if isinstance(result, Measured):
         figures = vars(result.build) | vars(result.answers) | vars(result.speed)
+        figures |= vars(result.answers.relevance) if result.answers.relevance else {}
         figures[result.workload.rate_column] = result.workload.shown_rate(result.speed.rate)
         cells |= _spread_out(figures) | result.answers.own
     return cells

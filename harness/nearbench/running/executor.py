@@ -7,7 +7,7 @@ from typing import IO, Protocol
 
 from nearbench.base.limits import memory_limit
 from nearbench.base.progress import Task
-from nearbench.index.settings import Wrappers, only_requirements, point_name
+from nearbench.index.settings import only_requirements, point_name
 from nearbench.results.outcome import Outcome, Software
 from nearbench.running.inputs import Inputs
 from nearbench.running.machine import becomes_quiet, this_machine
@@ -57,7 +57,7 @@ def group_builds(points: Iterable[Point]) -> list[list[Point]]:
 
 def build_name(point: Point) -> str:
     settings = point.job.settings
-    params = settings.params | Wrappers(settings.pca).as_params() | only_requirements(point.params)
+    params = settings.params | settings.reductions.as_params() | only_requirements(point.params)
     return f"{point.id.dataset}: {point_name(point.id.index, params)}"
 
 

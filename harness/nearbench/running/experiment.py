@@ -38,7 +38,7 @@ else:
 
 
 # The keys of a dataset that may name a file, as may `label`.
-FILE_KEYS = ("source", "queries", "neighbors", "attributes", "query_attributes")
+FILE_KEYS = ("source", "queries", "neighbors", "attributes", "query_attributes", "qrels")
 
 
 class Strict(BaseModel):
@@ -54,6 +54,9 @@ class DatasetSpec(Strict):
     neighbors: Any = None
     attributes: Any = None
     query_attributes: Any = None
+    bits: bool | None = None
+    id: str | None = None
+    qrels: Any = None
     holdout: Count | None = None
     task: Literal["classification", "regression"] | None = None
     metric: Axis[MetricName] | None = None
@@ -64,9 +67,10 @@ class DatasetSpec(Strict):
         return self.name or name_of(self.source) or "data"
 
     def load(self, seed: int, for_study: bool = False, tested: tuple[str, ...] = ()) -> Dataset:
-        request = replace(request_for(self.label, self.columns, for_study), tested=tested)
-        attributes = (None, None) if for_study else (self.attributes, self.query_attributes)
-        companions = Companions(self.neighbors, *attributes)
+        request = replace(request_for(self.label, self.columns, for_study, self.bits), tested=tested)
+        companions = Companions(self.neighbors, self.attributes, self.query_attributes, self.qrels, self.id)
+        if for_study:
+            companions = Companions(self.neighbors, id=self.id)
         data = load(self.source, self.queries, self.label, request, self.holdout, seed, companions)
         data.name = self.title
         return data
@@ -80,7 +84,8 @@ class DatasetSpec(Strict):
             return repr(value) if isinstance(value, str | int) or name == "columns" else name
 
         source = repr(str(self.source)) if is_file(self.source) or is_named(self.source) else "source"
-        given = {"queries": self.queries, "label": self.label, "columns": self.columns} | others
+        given = {"queries": self.queries, "label": self.label, "columns": self.columns, "bits": self.bits or None}
+        given |= others
         keywords = [f"{name}={literal(name, value)}" for name, value in given.items() if value is not None]
         return ", ".join([source, *keywords])
 

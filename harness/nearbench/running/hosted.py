@@ -7,8 +7,10 @@ import weakref
 from types import NoneType
 from typing import Any, Self
 
-from nearbench.base.arrays import Array, as_matrix, check_count
+from nearbench.base.arrays import Array, check_count
 from nearbench.base.errors import Failure, InputError, Unsupported
+from nearbench.base.kinds import as_arrays, as_kind
+from nearbench.base.metrics import check_metric
 from nearbench.base.record import pack_arrays
 from nearbench.base.secrets import secrets_in
 from nearbench.base.threads import thread_count
@@ -54,8 +56,11 @@ class HostedIndex:
 
     def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
         threads = thread_count(threads)
-        matrix = as_matrix(vectors, "vectors")
-        self._rows, self._columns = matrix.shape
+        check_metric(metric)
+        matrix = as_kind(vectors, metric, "vectors")
+        self._rows = matrix.shape[0]
+        self._metric = metric
+        self._no_rows = matrix[:0].copy()
         self.close()
         try:
             self._worker = Worker(threads, secrets=secrets_in(self._params), environment=self._environment)
@@ -63,7 +68,7 @@ class HostedIndex:
             raise _as_error(error.trouble) from None
         weakref.finalize(self, self._worker.stop)
         try:
-            packed = pack_arrays({VECTORS: matrix})
+            packed = pack_arrays(as_arrays(matrix, VECTORS))
             self._call("host", (self._name, self._params, packed, metric, threads, self._most_rows), NoneType)
         except BaseException:
             self.close()
@@ -71,9 +76,9 @@ class HostedIndex:
 
     def insert(self, ids: Any, vectors: Any) -> None:
         self._check_built()
-        matrix = as_matrix(vectors, "the new rows", self._columns, who="they")
-        self._call("change_hosted", (pack_arrays({IDS: as_ids(ids), VECTORS: matrix}),), NoneType)
-        self._rows += len(matrix)
+        matrix = as_kind(vectors, self._metric, "the new rows", like=self._no_rows)
+        self._call("change_hosted", (pack_arrays({IDS: as_ids(ids)} | as_arrays(matrix, VECTORS)),), NoneType)
+        self._rows += matrix.shape[0]
 
     def delete(self, ids: Any) -> None:
         self._check_built()
@@ -102,7 +107,7 @@ class HostedIndex:
 
     def _search(self, queries: Any, k: int, params: Settings, where: Any) -> Array:
         self._check_built()
-        arrays = {QUERIES: as_matrix(queries, "queries", self._columns)}
+        arrays = as_arrays(as_kind(queries, self._metric, "queries", like=self._no_rows), QUERIES)
         if where is not None:
             arrays[PASSING] = as_where(where, self._rows).ids
         searched = self._call("search_hosted", (pack_arrays(arrays), k, params), Searched)

@@ -11,6 +11,7 @@ import numpy as np
 from nearbench.base.arrays import Array
 from nearbench.base.cache import cache_folder
 from nearbench.base.hashing import digest
+from nearbench.base.kinds import as_arrays, as_given
 from nearbench.data.problem import Problem
 from nearbench.index.columns import is_column_input
 from nearbench.worker.job import QUERIES, VECTORS, ArrayRef
@@ -24,7 +25,7 @@ def _key_of(arrays: dict[str, Array]) -> str:
 
 
 class Inputs:
-    """The problem's rows and queries in float32, and then the arrays of each of its workloads."""
+    """The problem's rows and queries as indexes get them, and then the arrays of each of its workloads."""
 
     def __init__(self, problem: Problem, workloads: list[Workload]) -> None:
         self.problem = problem
@@ -38,8 +39,12 @@ class Inputs:
         self.key = digest(problem.key, list(self.workload_keys.values()))
         self.places: dict[str, ArrayRef] = {}
         self._end = 0
-        self._place(VECTORS, np.dtype(np.float32), (problem.rows, problem.columns))
-        self._place(QUERIES, np.dtype(np.float32), (problem.query_count, problem.columns))
+        if problem.kind == "dense":
+            self._place(VECTORS, np.dtype(np.float32), (problem.rows, problem.columns))
+            self._place(QUERIES, np.dtype(np.float32), (problem.query_count, problem.columns))
+        else:
+            for name, rows in ((VECTORS, problem.vectors), (QUERIES, problem.queries)):
+                self._extras |= as_arrays(as_given(rows, problem.name), name)
         for name, array in self._extras.items():
             self._place(name, array.dtype, array.shape)
 
@@ -55,8 +60,9 @@ class Inputs:
 
     def pieces(self) -> Iterator[bytes | memoryview]:
         """The file's content, a few megabytes at a time."""
-        vectors, queries = self.problem.float32_blocks()
-        blocks = {VECTORS: vectors, QUERIES: queries} | {name: iter([array]) for name, array in self._extras.items()}
+        blocks = {name: iter([array]) for name, array in self._extras.items()}
+        if self.problem.kind == "dense":
+            blocks[VECTORS], blocks[QUERIES] = self.problem.float32_blocks()
         written = 0
         for name, place in self.places.items():
             yield bytes(place.offset - written)

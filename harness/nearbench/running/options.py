@@ -19,6 +19,9 @@ class Options:
     neighbors: Any = None
     attributes: Any = None
     query_attributes: Any = None
+    bits: Any = None
+    id: Any = None
+    qrels: Any = None
     holdout: Any = None
     task: Any = None
     metric: Any = None

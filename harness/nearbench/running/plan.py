@@ -11,12 +11,12 @@ from nearbench.base.arrays import check_answers_fit, check_k
 from nearbench.base.errors import InputError, Unsupported
 from nearbench.base.hashing import digest
 from nearbench.base.limits import available_cores
+from nearbench.base.metrics import METRICS
 from nearbench.base.progress import progress
 from nearbench.base.record import typed
 from nearbench.base.secrets import HIDDEN, for_hashing, hide_params, secrets_in
 from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem, Source
-from nearbench.index.pca import check_components
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import baseline_name, installed
 from nearbench.index.settings import REQUIRES, IndexSettings
@@ -35,6 +35,7 @@ from nearbench.workloads.workload import Workload
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10
+_WIDE = 128
 # Of the memory. A run holds the truth, the answers and their scores at once.
 _SHARE_FOR_ANSWERS = 1 / 8
 
@@ -134,7 +135,8 @@ class Plan:
         )
 
 
-def make_plan(experiment: Experiment) -> Plan:
+def make_plan(experiment: Experiment, shows_shrinking: bool = False) -> Plan:
+    """`shows_shrinking` adds scans of smaller vectors to the proposals for plain search of wide data."""
     _check_size(experiment)
     workloads = _workloads(experiment)
     tables = experiment.chosen_tables
@@ -149,7 +151,7 @@ def make_plan(experiment: Experiment) -> Plan:
     ks = experiment.k or [min(DEFAULT_K, *(problem.rows for problem in problems))]
     threads = experiment.threads or [available_cores()]
     names = _indexes_to_propose(experiment)
-    shapes = [Shape(problem.rows, problem.columns, problem.metric, max(ks)) for problem in problems]
+    shapes = [_shape(problem, max(ks), shows_shrinking and workloads == [Search()]) for problem in problems]
     editions = {name: Edition(experiment.locate(name)) for name in names}
     descriptions |= describe({edition: [] for edition in editions.values()}, shapes)
     for name, edition in editions.items():
@@ -169,6 +171,11 @@ def single_problem(experiment: Experiment, command: str) -> Problem:
     if len(experiment.metrics_of(spec, [])) > 1 or len(experiment.scalings_of(spec, [])) > 1:
         raise InputError(f"{experiment.where}{command} takes one metric and one scaling")
     return _problems(experiment, _workloads(experiment), every_query=True)[0]
+
+
+def _shape(problem: Problem, k: int, may_shrink: bool) -> Shape:
+    shrinks = may_shrink and problem.columns >= _WIDE and METRICS[problem.metric].survives_pca
+    return Shape(problem.rows, problem.columns, problem.metric, k, problem.kind, shrinks)
 
 
 def _usual(datasets: list[Dataset]) -> Workload:
@@ -193,8 +200,8 @@ def _inputs(experiment: Experiment, problem: Problem, workloads: list[Workload])
 
 def _misfit(index: str, description: Description, settings: IndexSettings, problem: Problem) -> Trouble | None:
     try:
-        description.traits.check_metric(index, problem.metric, settings.build)
-        check_components(settings.build.pca, problem.rows, problem.columns)
+        description.traits.check_metric(index, problem.metric, problem.kind, settings.build)
+        settings.build.reductions.check(problem.rows, problem.columns)
     except Unsupported as error:
         return Trouble("unsupported", str(error))
     return None
@@ -259,13 +266,16 @@ def _problems(experiment: Experiment, workloads: list[Workload], every_query: bo
         if (namesake.content, namesake.labelling) != (source.content, source.labelling):
             raise InputError(f'{experiment.where}two datasets are called "{data.name}"; give one a `name`')
         try:
-            k = check_k(max(experiment.k or [1]), len(data.vectors))
-            check_answers_fit(len(data.queries), k, _SHARE_FOR_ANSWERS)
+            k = check_k(max(experiment.k or [1]), data.vectors.shape[0])
+            check_answers_fit(data.queries.shape[0], k, _SHARE_FOR_ANSWERS)
         except InputError as error:
             raise InputError(f"{experiment.where}{data.name}: {error}") from None
         for scaling in experiment.scalings_of(spec, ["none"]):
-            for metric in experiment.metrics_of(spec, [data.metric or "euclidean"]):
-                problems[data.name, scaling, metric] = Problem(source, scaling, metric)
+            for metric in experiment.metrics_of(spec, [data.usual_metric]):
+                try:
+                    problems[data.name, scaling, metric] = Problem(source, scaling, metric)
+                except InputError as error:
+                    raise InputError(f"{experiment.where}{data.name}: {error}") from None
     return list(problems.values())
 
 

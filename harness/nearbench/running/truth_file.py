@@ -9,6 +9,7 @@ import numpy as np
 
 from nearbench.base.arrays import check_k
 from nearbench.base.atomic import replacing
+from nearbench.base.errors import InputError
 from nearbench.base.limits import available_cores
 from nearbench.base.progress import progress
 from nearbench.base.seal import check_replaceable, seal_file
@@ -26,6 +27,10 @@ def write_truth_file(source: Any, output: Path, options: Options) -> None:
     experiment = load_experiment(source, options)
     check_replaceable(output)
     problem = single_problem(experiment, "truth")
+    if problem.kind == "sparse" and problem.metric != "jaccard":
+        raise InputError(
+            f"ann-benchmarks' files hold sparse rows only as sets, for jaccard, and not for {problem.metric}"
+        )
     k = check_k(max(experiment.k or [min(_DEFAULT_K, problem.rows)]), problem.rows)
     ids, distances = checked_neighbors(problem, k, max(experiment.threads or [available_cores()]))
     if remark := disagreement(problem, distances):
@@ -33,8 +38,8 @@ def write_truth_file(source: Any, output: Path, options: Options) -> None:
     as_given = np.argsort(problem.source.order)
     output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as temporary:
-        queries = problem.queries[as_given]
-        write_hdf5(temporary, problem.vectors, queries, problem.metric, ids[as_given], distances[as_given])
+        rows = problem.vectors, problem.queries[as_given]
+        write_hdf5(temporary, rows, problem.columns, problem.metric, ids[as_given], distances[as_given])
         seal_file(temporary)
 
 
@@ -46,6 +51,7 @@ def write_truth(
     label: Any = None,
     columns: Sequence[str] | None = None,
     neighbors: str | os.PathLike[str] | None = None,
+    bits: bool | None = None,
     holdout: int | None = None,
     task: str | None = None,
     name: str | None = None,

@@ -26,7 +26,7 @@ class Candidate:
     """One build. `knob` is the search parameter to bisect; `searched` holds the others."""
 
     index: str
-    built: Settings  # the adapter's own build parameters, and `requires`
+    built: Settings  # the adapter's own build parameters, `requires`, and wrappers that the tuner leaves alone
     searched: Settings
     knob: str | None
     values: tuple[Any, ...]  # the knob's proposed values, in order of rising recall
@@ -99,8 +99,10 @@ def _of_table(table: IndexSpec, plan: Plan, k: int) -> Iterator[Candidate]:
     for combination in product(*axes.values()):
         params = dict(zip(axes, combination, strict=True))
         settings = IndexSettings.split(params, searched)
+        wrappers = Wrappers.among(params)
         built = settings.build.params | only_requirements(params)
-        candidate = Candidate(table.name, built, settings.search.as_params(), knob, tuple(values), settings.build.pca)
+        built |= replace(wrappers, pca=0, rerank=0, overfetch=0).as_params()
+        candidate = Candidate(table.name, built, settings.search.as_params(), knob, tuple(values), wrappers.pca)
         if not plan.description_of(table.name, params).traits.filters:
             candidate = _overfetching(candidate, plan, k)
         yield candidate
@@ -130,7 +132,12 @@ def proposed(plan: Plan, k: int) -> list[Candidate]:
 
 def without_pca(candidates: list[Candidate], problem: Problem) -> list[Candidate]:
     """The builds that PCA could serve, and that no proposal tries with it."""
-    if problem.columns < 24 or problem.rows < 1000 or not METRICS[problem.metric].survives_pca:
+    if (
+        problem.kind != "dense"
+        or problem.columns < 24
+        or problem.rows < 1000
+        or not METRICS[problem.metric].survives_pca
+    ):
         return []
     swept = [(candidate.index, candidate.built) for candidate in candidates if candidate.pca]
     return [candidate for candidate in candidates if (candidate.index, candidate.built) not in swept]

@@ -62,9 +62,10 @@ def make_goal(
     accuracy: float | None,
     max_memory: str | float | None,
     max_build: str | float | None,
+    ndcg: float | None,
 ) -> Goal:
-    if recall is None and accuracy is None:
-        raise InputError("tune needs a target; give --recall or --accuracy, such as --recall 0.95")
+    if recall is None and accuracy is None and ndcg is None:
+        raise InputError("tune needs a target; give --recall or --accuracy or --ndcg, such as --recall 0.95")
     return Goal(
         objective=objective,
         recall=recall,
@@ -72,6 +73,7 @@ def make_goal(
         max_memory=None if max_memory is None else _parsed("max_memory", parse_bytes, max_memory),
         max_build=None if max_build is None else _parsed("max_build", parse_seconds, max_build),
         caution=1,
+        ndcg=ndcg,
     )
 
 
@@ -90,6 +92,8 @@ def _plan(experiment: Experiment, goal: Goal) -> Plan:
         raise InputError(
             f"--accuracy needs classes for the rows and the queries of {problem.name}; name them with --label"
         )
+    if goal.ndcg and not (problem.source.judgements and plan.workloads[0].kind in ("search", "load")):
+        raise InputError("--ndcg needs judgements from --qrels, and a search of all the rows with no updates")
     return replace(plan, points=[])  # the tuner chooses its own
 
 
@@ -178,6 +182,7 @@ def tune(
     recall: float | None = None,
     *,
     accuracy: float | None = None,
+    ndcg: float | None = None,
     max_memory: str | float | None = None,
     max_build: str | float | None = None,
     objective: str = "throughput",
@@ -196,6 +201,9 @@ def tune(
     updates: str | Path | None = None,
     clients: int | None = None,
     p99: str | None = None,
+    bits: bool | None = None,
+    id: str | None = None,
+    qrels: str | os.PathLike[str] | None = None,
     holdout: int | None = None,
     task: str | None = None,
     name: str | None = None,
@@ -215,4 +223,5 @@ def tune(
     is a limit on single queries. Ctrl-C gives the best so far.
     """
     options = replace(Options.among(locals()), max_memory=None)  # the key of that name limits the worker
-    return run_tuner(source, out, options, make_goal(objective, recall, accuracy, max_memory, max_build), budget)
+    goal = make_goal(objective, recall, accuracy, max_memory, max_build, ndcg)
+    return run_tuner(source, out, options, goal, budget)

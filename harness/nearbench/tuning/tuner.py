@@ -55,6 +55,9 @@ def outline(result: Measured) -> str:
     parts = [f"recall {share(answers.recall.value)} (at least {share(answers.recall.low)})"]
     if not math.isnan(answers.accuracy.value):
         parts.append(f"accuracy {share(answers.accuracy.value)}")
+    if relevance := answers.relevance:
+        kept = relevance.share
+        parts.append(f"nDCG {share(relevance.ndcg.value)} ({share(kept.value)} of exact, at least {share(kept.low)})")
     parts += filter_remarks(result)
     parts += [speed_text(result, "throughput"), f"{speed_text(result, 'latency')} a query"]
     parts += [
@@ -248,7 +251,7 @@ class Tuner:
     def _on_sample(self, candidate: Candidate) -> Prospect:
         sample = self._sample.inputs.problem
         # Accuracy falls with fewer rows, so on the sample a fair recall stands in for it.
-        goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None, caution=0)
+        goal = replace(self._goal, recall=self._goal.recall or 0.5, accuracy=None, ndcg=None, caution=0)
         with self._build(candidate, self._sample, max(2, self._left() / 8)) as build:
             trial = Trial(candidate, partial(build.look, queries=range(self._sample.truth.ids.shape[-2])), goal)
             found = trial.cheapest({}, self._quick_bar(), polish=False)

@@ -95,6 +95,8 @@ class Filter(Workload):
             return choosing.by_text(problem, self.where)
         if not self.keep:
             return choosing.by_dataset(problem)
+        if self.relation != "random" and problem.kind != "dense":
+            raise InputError(f"the relation {self.relation} is for dense rows, not {problem.kind_in_words}")
         rank = shares.random_ranking if self.relation == "random" else shares.rankings_by_distance
         return choosing.by_share(problem, self.keep, once(problem, rank, rank), keeps_last=self.relation == "far")
 
@@ -120,12 +122,12 @@ class Filter(Workload):
         return FilterStep(k, settings, pace, self._name)
 
     def truth(self, problem: Problem, k: int) -> Truth:
-        from nearbench.kernels.exact import ExactScan
+        from nearbench.kernels.any_kind import exact_scan
 
         filters = self._chosen(problem).filters
         queries = problem.queries[filters.asked]
-        scan = ExactScan(problem.vectors, problem.metric, available_cores(), keep=False)
-        ids = np.full((len(queries), k), -1)
+        scan = exact_scan(problem.vectors, problem.metric, available_cores(), keep=False)
+        ids = np.full((queries.shape[0], k), -1)
         for number, places in by_filter(filters.filter_of):
             found, _ = scan.among(filters.ids_of(number), keep=False).search(queries[places], k)
             ids[places, : found.shape[1]] = found

@@ -12,6 +12,7 @@ from nearbench.index.settings import SearchSettings
 from nearbench.worker.drivers.search import SearchStep
 from nearbench.worker.job import Phase
 from nearbench.worker.timing import Pace
+from nearbench.workloads.relevance import relevance_of
 from nearbench.workloads.truth import Truth, as_near_as, compute_truth, disagreement
 from nearbench.workloads.voting import neighbor_weights, predict, regression_errors
 from nearbench.workloads.workload import NAN, Answers, Workload
@@ -52,6 +53,9 @@ def score_phase(phase: Phase, truth: Truth, exact: bool) -> Answers:
         first_query=phase.first_query,
         recalls=recalls,
     )
+    if truth.judgements:
+        true_ids = truth.ids[phase.first_query : phase.first_query + count, :k]
+        answers = replace(answers, relevance=relevance_of(phase.ids, true_ids, phase.first_query, truth.judgements))
     return _with_predictions(answers, phase, truth.ids, truth.targets) if truth.targets else answers
 
 

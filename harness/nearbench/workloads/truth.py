@@ -8,7 +8,7 @@ from nearbench.base.arrays import Array
 from nearbench.base.errors import Failure
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import METRICS, plain_distances
-from nearbench.base.threads import split_evenly
+from nearbench.data.dataset import Judgements
 from nearbench.data.problem import Problem, Targets
 
 TIE_TOLERANCE = 1e-5
@@ -24,6 +24,7 @@ class Truth:
     distances: Array
     targets: Targets | None
     own: dict[str, Array] = field(default_factory=dict)  # any further values of a workload
+    judgements: Judgements | None = None
 
 
 def as_near_as(distances: Array, kth: Array, metric: str) -> Array:
@@ -32,9 +33,9 @@ def as_near_as(distances: Array, kth: Array, metric: str) -> Array:
 
 def checked_neighbors(problem: Problem, k: int, threads: int) -> tuple[Array, Array]:
     """The exact scan's ids and distances. It also serves as an index, so NumPy grades it on a few queries."""
-    from nearbench.kernels.exact import ExactScan
+    from nearbench.kernels.any_kind import exact_scan
 
-    ids, distances = ExactScan(problem.vectors, problem.metric, threads, keep=False).search(problem.queries, k)
+    ids, distances = exact_scan(problem.vectors, problem.metric, threads, keep=False).search(problem.queries, k)
     for number, plain in enumerate(plain_distances(problem.vectors, problem.queries[:SPOT_CHECKS], problem.metric)):
         spot_check(problem.metric, plain, slice(None), ids[number], distances[number])
     return ids, distances
@@ -52,26 +53,18 @@ def spot_check(name: str, plain: Array, among: Array | slice, ids: Array, distan
 
 def true_distances(problem: Problem, ids: Array, asked: Array | slice = slice(None)) -> Array:
     """The float64 distance from each of the first `asked` queries to each of its `ids`."""
-    from nearbench.kernels.distance import stored_type
-    from nearbench.kernels.exact import Rescorer
+    from nearbench.kernels.any_kind import distances_to
 
-    vectors = problem.vectors
-    queries = problem.queries[asked][: len(ids)] if isinstance(asked, slice) else problem.queries[asked[: len(ids)]]
-    if vectors.flags.c_contiguous and vectors.flags.aligned and stored_type(vectors) == vectors.dtype:
-        return Rescorer(vectors, problem.metric, available_cores()).distances(queries, ids)
-    # Other layouts would be converted whole, so fetch only the rows that are needed.
-    distances = np.empty(ids.shape)
-    for part in split_evenly(len(ids), 1, max(1, (1 << 22) // (ids.shape[1] * problem.columns))):
-        places = np.where(ids[part] >= 0, np.arange(ids[part].size).reshape(-1, ids.shape[1]), -1)
-        distances[part] = Rescorer(vectors[ids[part].ravel()], problem.metric, 1).distances(queries[part], places)
-    return distances
+    queries = problem.queries[np.arange(problem.query_count)[asked][: len(ids)]]
+    return distances_to(problem.vectors, queries, ids, problem.metric)
 
 
 def compute_truth(problem: Problem, k: int) -> Truth:
     ids, _ = checked_neighbors(problem, k, available_cores())
     # Measured again as answers will be, so that the same row has the same distance to the last bit.
     distances = true_distances(problem, ids)
-    return Truth(problem.metric, ids.astype(np.min_scalar_type(-problem.rows)), distances, problem.source.targets)
+    narrow_ids = ids.astype(np.min_scalar_type(-problem.rows))
+    return Truth(problem.metric, narrow_ids, distances, problem.source.targets, judgements=problem.source.judgements)
 
 
 def disagreement(problem: Problem, distances: Array, asked: Array | slice = slice(None)) -> str | None:
@@ -80,7 +73,7 @@ def disagreement(problem: Problem, distances: Array, asked: Array | slice = slic
     theirs = data.neighbors
     if theirs is None or problem.scaling != "none" or data.metric not in (None, problem.metric):
         return None
-    if theirs.ndim != 2 or len(theirs) != len(data.queries) or theirs.dtype.kind not in "iu" or not theirs.size:
+    if theirs.ndim != 2 or len(theirs) != data.queries.shape[0] or theirs.dtype.kind not in "iu" or not theirs.size:
         return f"{data.name}: its own neighbours disagree with its queries in shape or type; using ours"
     k = min(theirs.shape[1], distances.shape[1])
     theirs = theirs[problem.source.order[asked], :k].astype(np.int64)

@@ -106,24 +106,24 @@ class Updates(Workload):
 
     def truth(self, problem: Problem, k: int) -> Truth:
         """Its ids and distances are (checkpoints, queries, k)."""
-        from nearbench.kernels.exact import ExactScan
+        from nearbench.kernels.any_kind import exact_scan
 
         runbook = self._steps(problem)
         queries = problem.queries[self.asked(problem)]
-        check_answers_fit(runbook.checkpoints * len(queries), k, _SHARE_FOR_ANSWERS)
-        serials = np.full((runbook.checkpoints, len(queries), k), -1, np.min_scalar_type(-len(runbook.rows)))
+        check_answers_fit(runbook.checkpoints * queries.shape[0], k, _SHARE_FOR_ANSWERS)
+        serials = np.full((runbook.checkpoints, queries.shape[0], k), -1, np.min_scalar_type(-len(runbook.rows)))
         distances = np.empty(serials.shape)
         plain = plain_distances(problem.vectors, queries[:1], problem.metric)[0]
         for number, live in enumerate(runbook.live_at_checkpoints()):
             rows = runbook.rows[live]
-            found, _ = ExactScan(problem.vectors[rows], problem.metric, available_cores(), keep=False).search(
+            found, _ = exact_scan(problem.vectors[rows], problem.metric, available_cores(), keep=False).search(
                 queries, k
             )
             serials[number, :, : found.shape[1]] = live[found]
             distances[number] = self._distances(problem, serials[number], 0)
             spot_check(problem.metric, plain, rows, rows[found[0]], distances[number, 0, : found.shape[1]])
         targets = problem.source.targets
-        targets = targets and Targets(targets.of_rows[runbook.rows], targets.of_queries[: len(queries)])
+        targets = targets and Targets(targets.of_rows[runbook.rows], targets.of_queries[: queries.shape[0]])
         return Truth(problem.metric, serials, distances, targets)
 
     def _distances(self, problem: Problem, serials: Array, first_query: int) -> Array:

@@ -18,6 +18,7 @@ from nearbench.index.settings import SearchSettings
 from nearbench.worker.job import Build, Changes, Phase
 from nearbench.worker.step import Step
 from nearbench.worker.timing import Pace
+from nearbench.workloads.relevance import Relevance
 from nearbench.workloads.truth import Truth, true_distances
 
 NAN = float("nan")
@@ -76,6 +77,7 @@ class Answers:
     rmse: float = NAN
     mae: float = NAN
     r2: float = NAN
+    relevance: Relevance | None = None
     own: dict[str, Any] = field(default_factory=dict)  # the workload's own `columns`
     phases: list[PhaseFigures] = field(default_factory=list)
     last_checkpoint: Answers | None = None  # of a runbook

@@ -184,7 +184,7 @@ class Attributes:
         self._of_queries = of_queries
         self._sources: dict[str, Any] = {}
         matrix = data.queries if of_queries else data.vectors
-        if data.columns and len(data.columns) == matrix.shape[1]:
+        if data.columns and len(data.columns) == matrix.shape[1] and isinstance(matrix, np.ndarray):
             self._sources |= dict(zip(data.columns, matrix.T, strict=True))
         labels = data.query_labels if of_queries else data.labels
         if labels is not None:

@@ -58,7 +58,7 @@ def by_text(problem: Problem, where: str) -> Chosen:
     data = problem.source.data
     selector = Selector(data)
     try:
-        tests = selector.tests_of(parse(where), len(data.queries))
+        tests = selector.tests_of(parse(where), data.queries.shape[0])
     except InputError as error:
         raise InputError(f'in the filter "{where}", {error}') from None
     chosen = _gather(problem, [tests[query] for query in problem.source.order], selector.select, selector.columns)

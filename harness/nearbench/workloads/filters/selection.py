@@ -86,11 +86,11 @@ class Selector:
         return [tests[value] for value in values]
 
     def select(self, tests: tuple[Condition, ...]) -> Where:
-        return rows_passing(tests, "and", self.columns, len(self._data.vectors))
+        return rows_passing(tests, "and", self.columns, self._data.vectors.shape[0])
 
     def select_own(self, own: QueryFilter) -> Where:
         """A filter from a benchmark's files, where any column may hold lists."""
-        rows = len(self._data.vectors)
+        rows = self._data.vectors.shape[0]
         tests = []
         for test in own.tests:
             if test.operator != WITHIN:

@@ -83,6 +83,8 @@ def built_in_runbook(name: str, problem: Problem) -> Runbook:
         raise InputError(f"the runbook {name} needs at least {_CLUSTERS} rows, and there are {problem.rows}")
     order = np.random.default_rng(problem.source.seed).permutation(problem.rows)
     if name == "clustered":
+        if problem.kind != "dense":
+            raise InputError(f"the runbook clustered is for dense rows, not {problem.kind_in_words}")
         order = order[np.argsort(_clusters(problem, order)[order], kind="stable")]
     steps = _Steps(problem.rows)
     _SHAPES[name](steps, order)
