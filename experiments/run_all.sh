@@ -13,7 +13,7 @@ for name in field_mnist field_sentences; do
   nearbench run "experiments/$name.toml" --force "${field[@]/#/--index=}"
   nearbench report "results/$name" --output "reports/$name.md"
 done
-for name in iris_mnist pca_and_approximation filtered_packages updates_sentences load_sentences; do
+for name in iris_mnist pca_and_approximation filtered_packages updates_sentences load_sentences shrinking_sentences; do
   nearbench run "experiments/$name.toml" --force
   nearbench report "results/$name" --output "reports/$name.md"
 done
