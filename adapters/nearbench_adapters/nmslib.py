@@ -1,6 +1,6 @@
 import nmslib
 
-from nearbench import Count, Ids, Settings, SharedSetting, Vectors, effort_ladder, is_sparse, padded
+from nearbench import Count, Ids, Settings, SharedSetting, Vectors, effort_ladder, is_sparse, padded, unit_sparse_rows
 
 METRICS = {
     "euclidean": "l2",
@@ -11,12 +11,12 @@ METRICS = {
 }
 
 
-def _as_it_takes(rows: Vectors) -> object:
+def _as_it_takes(rows: Vectors, metric: str) -> object:
     if not is_sparse(rows):
         return rows
     from scipy.sparse import csr_matrix
 
-    return csr_matrix(rows)
+    return csr_matrix(unit_sparse_rows(rows) if metric == "cosine" else rows)
 
 
 class Nmslib:
@@ -30,11 +30,12 @@ class Nmslib:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         if is_sparse(vectors):
-            space = f"{METRICS[metric]}_sparse_fast"
+            space = "negdotprod_sparse_fast"  # its sparse cosine puts an empty row nearest to all
             self.index = nmslib.init(method="hnsw", space=space, data_type=nmslib.DataType.SPARSE_VECTOR)
         else:
             self.index = nmslib.init(method="hnsw", space=METRICS[metric])
-        self.index.addDataPointBatch(_as_it_takes(vectors))
+        self.metric = metric
+        self.index.addDataPointBatch(_as_it_takes(vectors, metric))
         self.index.createIndex(self.options | {"indexThreadQty": threads})
         self.threads = threads
         self.effort = SharedSetting()
@@ -43,7 +44,7 @@ class Nmslib:
         # It would not raise its list of candidates to k by itself.
         with self.effort.at({"efSearch": max(ef_search, k)}, self.index.setQueryTimeParams):
             answers = self.index.knnQueryBatch(
-                _as_it_takes(queries), k, num_threads=min(self.threads, queries.shape[0])
+                _as_it_takes(queries, self.metric), k, num_threads=min(self.threads, queries.shape[0])
             )
         return padded((ids for ids, _ in answers), k)
 
