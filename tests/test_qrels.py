@@ -114,3 +114,31 @@ def test_tune_asks_for_a_share_of_exact_searchs_score(judged, experiment):
     assert nearbench.tune(experiment({"name": "linear", "truncate": 2}, **FILES), ndcg=0.99, **QUICK).index is None
     with pytest.raises(ValueError, match="needs judgements"):
         nearbench.tune("iris", ndcg=0.99)
+
+
+@pytest.mark.parametrize("keys", [["1.1", "1.10", "0704.0010"], [str(2**63 + n) for n in range(3)], ["7", "007", "70"]])
+@pytest.mark.parametrize("is_beside", [False, True])
+def test_ids_that_look_like_numbers_stay_as_written(keys, is_beside):
+    frame = pd.DataFrame(np.eye(3)).add_prefix("x").assign(_id=keys)
+    frame.to_csv("rows.csv", index=False)
+    frame[["_id"]].to_csv("ids.csv", index=False)
+    Path("qrels.txt").write_text("".join(f"{keys[n]} 0 {keys[2 - n]} 1\n" for n in range(3)))
+    if is_beside:
+        data = nearbench.load_dataset(
+            np.eye(3), np.eye(3), attributes="ids.csv", query_attributes="ids.csv", qrels="qrels.txt"
+        )
+    else:
+        data = nearbench.load_dataset("rows.csv", "rows.csv", qrels="qrels.txt")
+    assert data.vectors.shape == (3, 3)
+    assert (data.judgements.queries.tolist(), data.judgements.rows.tolist()) == ([0, 1, 2], [2, 1, 0])
+
+
+def test_long_whole_numbers_keep_every_digit():
+    keys = [str(2**62 + n) for n in range(3)]
+    pd.DataFrame(np.eye(3)).add_prefix("x").assign(user_id=keys).to_csv("rows.csv", index=False)
+    assert list(map(str, nearbench.load_dataset("rows.csv", holdout=0).attributes.user_id)) == keys
+
+
+def test_judgements_need_their_queries(judged):
+    with pytest.raises(ValueError, match="needs the queries that it judges"):
+        nearbench.load_dataset("rows.csv", id="key", qrels="qrels.txt")

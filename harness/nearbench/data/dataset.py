@@ -111,6 +111,7 @@ class Request:
     for_study: bool = False  # gaps are then allowed, and categories count among the columns
     tested: tuple[str, ...] = ()  # the columns that filters name, which are no coordinates unless `columns` says so
     bits: bool = False  # the values are bytes of packed bits
+    keys: tuple[str, ...] = ()  # the columns of ids, which stay as written: 1.1 and 1.10 are two documents
 
     @property
     def keeps_rows(self) -> bool:
@@ -118,7 +119,7 @@ class Request:
         return self.for_study and self.base is not None
 
     def for_queries_of(self, base: Dataset) -> Request:
-        return Request(None, self.columns, base, self.for_study, self.tested, self.bits)
+        return Request(None, self.columns, base, self.for_study, self.tested, self.bits, self.keys)
 
 
 def guess_task(labels: Array, name: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from nearbench.data.readers.formats import unpacked
 
 USUAL_ID_COLUMNS = ("_id", "id")
 UNKNOWN = -1
+_WHOLE = re.compile(r"0*(\d+)(\.0)?")
 
 
 def _fields(line: str) -> list[str]:
@@ -64,19 +66,21 @@ class _Keys:
         column = column or next((name for name in USUAL_ID_COLUMNS if name in names), None)
         self.origin = f'the column "{column}"' if column else "row numbers from 0"
         values = frame.iloc[:, names.index(column)].tolist() if column else row_ids.tolist()
-        self._are_numbers = not any(isinstance(value, str) for value in values)
+        texts = [str(value).strip() for value in values]
+        numbers = {whole[1] for whole in map(_WHOLE.fullmatch, texts) if whole}
+        self._are_numbers = len(numbers) == len(set(texts))
         self._places: dict[str, int] = {}
-        for place, value in enumerate(values):
-            key = self._key(str(value))
+        for place, text in enumerate(texts):
+            key = self._key(text)
             if self._places.setdefault(key, place) != place:
                 raise InputError(
                     f'two {what} have the id "{key}" in {self.origin}, so judgements cannot tell them apart'
                 )
 
     def _key(self, text: str) -> str:
-        """Where ids are numbers, 7, 007 and 7.0 are the same."""
-        text = text.strip()
-        return text.removesuffix(".0").lstrip("0") or "0" if self._are_numbers else text
+        """Where all ids are different whole numbers, 7, 007 and 7.0 are the same."""
+        whole = _WHOLE.fullmatch(text) if self._are_numbers else None
+        return whole[1] if whole else text
 
     def place_of(self, text: str) -> int:
         return self._places.get(self._key(text), UNKNOWN)
@@ -90,6 +94,8 @@ def read_judgements(source: Any, data: Dataset, id_column: str | None) -> Judgem
     """It adds a note on them to the dataset."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"qrels must be a file, not {type(source).__name__}")
+    if data.is_held_out:
+        raise InputError("qrels needs the queries that it judges; give their file as `queries`")
     grades = _read(Path(source).expanduser())
     row_keys = _Keys(data.attributes, data.row_ids, id_column, "rows")
     query_keys = _Keys(data.query_attributes, data.query_row_ids, id_column, "queries")

@@ -17,7 +17,7 @@ from nearbench.data.builtin import BUILT_IN, SYNTHETIC, is_built_in, load_built_
 from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, Request, rows_of
 from nearbench.data.download import DOWNLOADS, fetch
-from nearbench.data.judgements import read_judgements
+from nearbench.data.judgements import USUAL_ID_COLUMNS, read_judgements
 from nearbench.data.readers.attributes import add_attributes, add_query_attributes
 from nearbench.data.readers.companions import LABEL_SUFFIXES, read_labels, read_neighbors
 from nearbench.data.readers.folders import read_folder
@@ -211,12 +211,13 @@ def load(
     companions: Companions | None = None,
 ) -> Dataset:
     companions = companions or Companions()
-    if companions.id:
-        request = replace(request, tested=(*request.tested, companions.id))
+    if companions.id or companions.qrels is not None:
+        keys = (companions.id,) if companions.id else USUAL_ID_COLUMNS
+        request = replace(request, tested=(*request.tested, *keys), keys=keys)
     where = str(source) if is_file(source) else name_of(source)
     data = _load_rows(source, label, request, holdout, seed, where)
     if companions.attributes is not None:
-        add_attributes(data, companions.attributes)
+        add_attributes(data, companions.attributes, request.keys)
     if queries is not None:
         where = _name_of_queries(queries)
         data.take_queries(load_queries(queries, data, request, seed))
@@ -232,7 +233,7 @@ def load(
     if not data.is_held_out:
         data.query_row_ids = np.arange(data.queries.shape[0])
     if companions.query_attributes is not None:
-        add_query_attributes(data, companions.query_attributes)
+        add_query_attributes(data, companions.query_attributes, request.keys)
     if request.for_study:
         _drop_unlabelled_queries(data, where)
     data.query_labels = _checked_labels(data.query_labels, data.queries.shape[0], where)

@@ -28,7 +28,7 @@ def _read_tags(path: Path) -> Any:
     return pa.table({TAGS: tags}).to_pandas(types_mapper=pd.ArrowDtype)
 
 
-def read_frame(path: Path) -> tuple[Any, str | None]:
+def read_frame(path: Path, keys: tuple[str, ...] = ()) -> tuple[Any, str | None]:
     """Every column as a DataFrame, and the file's decimal mark."""
     from nearbench.data.readers.dialects import choose_table_reading
     from nearbench.data.readers.text import delimited_table
@@ -39,7 +39,7 @@ def read_frame(path: Path) -> tuple[Any, str | None]:
             return _read_tags(file), None
         format = format_of(file)
         if format.module == "text":
-            table = delimited_table(file, choose_table_reading(file), Request())
+            table = delimited_table(file, choose_table_reading(file), Request(keys=keys))
         elif format.gives == "table":
             table = format.read(file, Request())
         else:
@@ -49,9 +49,9 @@ def read_frame(path: Path) -> tuple[Any, str | None]:
     return as_frame(table, list(range(len(table.columns)))), table.mark
 
 
-def _joined(data: Dataset, own: Any, source: Any, rows: int, what: str) -> Any:
+def _joined(data: Dataset, own: Any, source: Any, rows: int, what: str, keys: tuple[str, ...]) -> Any:
     if isinstance(source, str | os.PathLike):
-        frame, mark = read_frame(Path(source).expanduser())
+        frame, mark = read_frame(Path(source).expanduser(), keys)
         data.mark = mark or data.mark
     elif hasattr(source, "iloc") and source.ndim == 2:
         frame = source.reset_index(drop=True)
@@ -70,18 +70,18 @@ def _joined(data: Dataset, own: Any, source: Any, rows: int, what: str) -> Any:
     return own.join(frame[frame.columns.difference(own.columns, sort=False)])
 
 
-def add_attributes(data: Dataset, source: Any) -> None:
+def add_attributes(data: Dataset, source: Any, keys: tuple[str, ...]) -> None:
     """Before any rows are held out."""
-    data.attributes = _joined(data, data.attributes, source, data.vectors.shape[0], "rows")
+    data.attributes = _joined(data, data.attributes, source, data.vectors.shape[0], "rows", keys)
 
 
-def add_query_attributes(data: Dataset, source: Any) -> None:
+def add_query_attributes(data: Dataset, source: Any, keys: tuple[str, ...]) -> None:
     """In big-ann's tags, a row must have every tag of the query."""
     if data.is_held_out:
         raise InputError(
             "query_attributes needs a file of queries; those that are held out have their own rows' values"
         )
-    data.query_attributes = _joined(data, data.query_attributes, source, data.queries.shape[0], "queries")
+    data.query_attributes = _joined(data, data.query_attributes, source, data.queries.shape[0], "queries", keys)
     if _is_tag_file(source):
         wanted = data.query_attributes[TAGS].tolist()
         data.query_filters = [QueryFilter(tuple(Condition(TAGS, "==", tag) for tag in sorted(tags))) for tags in wanted]

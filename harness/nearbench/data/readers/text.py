@@ -26,7 +26,7 @@ from nearbench.data.tables.table import LABEL_NAMES, Table, name_key
 
 _FIRST_LINES = 12
 _LONGEST_LINE = 1 << 27
-_PADDED = re.compile(r"0\d+")
+_CODE = re.compile(r"0\d+|-?\d{19,}")  # as a number, it would lose zeros or digits
 _WHOLE = re.compile(r"-?\d{0,18}")
 
 
@@ -89,17 +89,19 @@ def _decimal_mark(path: Path, reading: Reading, request: Request) -> str | None:
 
 
 def _stays_as_written(reading: Reading, column: int, request: Request) -> bool:
-    """Codes such as 007 do, and so do the columns of new rows that their base does not take for numbers."""
+    """Ids and codes such as 007 do, and so do the columns of new rows that their base does not take for numbers."""
     names = reading.names or []
     name = name_key(names[column]) if column < len(names) else str(column + 1)
     base = request.base
     if name in (*LABEL_NAMES, name_key((base.label if base else request.label) or "")):
         return False
+    if name in map(name_key, request.keys):
+        return True
     if base and names and request.for_study:
         categories = (base.columns or [])[base.number_count :]
         if name in map(name_key, categories + base.left_out):
             return True
-    return any(map(_PADDED.fullmatch, reading.cells_of([column])))
+    return any(map(_CODE.fullmatch, reading.cells_of([column])))
 
 
 def _likely_types(reading: Reading, mark: str | None, request: Request) -> dict[str, Any]:
