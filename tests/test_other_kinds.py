@@ -178,7 +178,7 @@ def test_every_form_of_the_same_bits_gives_the_same_truth():
     for number in range(4):
         with h5py.File(f"{number}.hdf5") as file:
             assert np.array_equal(file["train"], bits[:80]) and np.array_equal(file["test"], bits[80:])
-    with pytest.raises(nearbench.InputError, match="set `bits` on a dataset"):
+    with pytest.raises(nearbench.InputError, match="packed bytes, set `bits`"):
         nearbench.run(packed, metric="hamming")
     assert not Path("results").exists()
 
@@ -232,3 +232,14 @@ def test_knn_takes_packed_bits():
 def test_tune_takes_them(metric):
     tuned = nearbench.tune(some_bits(np.random.default_rng(0), 2000, 40), 0.9, metric=metric, index="linear", **QUICK)
     assert tuned.index == "linear"
+
+
+def test_bits_of_another_width_are_refused_though_they_pack_alike():
+    rows, queries = np.eye(37, dtype=bool), np.ones((1, 39), bool)
+    index = nearbench.create("linear")
+    index.build(rows, "hamming")
+    with pytest.raises(ValueError, match="39 bits in a row, but the vectors have 37"):
+        index.search(queries, 1)
+    with pytest.raises(ValueError, match="39 bits in a row, but the vectors have 37"):
+        nearbench.exact_neighbors(rows, queries, 1, "hamming")
+    assert index.search(np.packbits(rows[5:6], axis=1), 1) == 5

@@ -43,8 +43,22 @@ def as_bits(values: Any, name: str, width: int | None = None) -> Array:
     matrix = as_matrix(values, name, np.shape(values)[-1] if width and np.ndim(values) else None)
     packed = matrix if matrix.dtype == np.uint8 else pack_bits(matrix, name)
     if width and packed.shape[1] != width:
-        raise InputError(f"{name}: a query has {packed.shape[1]} bytes of bits, but a vector has {width}")
+        advice = "; uint8 is taken as packed, so give single bits as booleans" if matrix.dtype == np.uint8 else ""
+        raise InputError(f"{name}: a query has {packed.shape[1]} bytes of bits, but a vector has {width}{advice}")
     return read_only(np.ascontiguousarray(packed))
+
+
+def single_bits(values: Any, metric: str) -> int:
+    """The bits in a row that is given unpacked, or else 0. Packing rounds that number up to whole bytes."""
+    if kind_of(values, metric) != "bits":
+        return 0
+    matrix = np.asarray(values)
+    return 0 if matrix.dtype == np.uint8 else matrix.shape[-1]
+
+
+def check_same_bits(of_vectors: int, of_queries: int, name: str) -> None:
+    if of_vectors and of_queries and of_vectors != of_queries:
+        raise InputError(f"{name} have {of_queries} bits in a row, but the vectors have {of_vectors}")
 
 
 def pack_bits(matrix: Array, name: str) -> Array:
@@ -54,8 +68,8 @@ def pack_bits(matrix: Array, name: str) -> Array:
         bits = matrix[block].astype(bool)
         if not np.array_equal(bits, matrix[block]):
             raise InputError(
-                f"{name} has values other than 0 and 1, and hamming counts bits. For packed bytes, give uint8 and "
-                "set `bits` on a dataset; to make bits of other vectors, set `binary` on an index"
+                f"{name} has values other than 0 and 1, and hamming counts bits. For a dataset of packed bytes, "
+                "set `bits` (--bits); to make bits of other vectors, set `binary` on an index"
             )
         packed[block] = np.packbits(bits, axis=1)
     return packed

@@ -21,7 +21,7 @@ from nearbench.base.arrays import (
     read_only,
 )
 from nearbench.base.errors import InputError, Unsupported
-from nearbench.base.kinds import as_given, as_kind, kind_of
+from nearbench.base.kinds import as_given, as_kind, check_same_bits, kind_of, single_bits
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import thread_count
 from nearbench.index.changes import LiveIds
@@ -83,6 +83,7 @@ class CheckedIndex:
         self._shift: Array | None = None
         self._reduce: Reducer | None = None
         self._no_rows: Any = None  # of bits or sparse rows, as a pattern for the queries
+        self._single_bits = 0
         self._rescorer: ChangingRescorer | None = None
         self._last_call: _Call | None = None
         self._closer: weakref.finalize | None = None
@@ -109,6 +110,7 @@ class CheckedIndex:
         check_metric(metric)
         threads = thread_count(threads)
         matrix = as_kind(vectors, metric, "vectors")
+        self._single_bits = single_bits(vectors, metric)
         if kind_of(matrix, metric) != "dense":
             self.build_prepared(as_given(matrix, "vectors"), metric, threads)
             return
@@ -145,7 +147,9 @@ class CheckedIndex:
 
     def _prepared(self, rows: Any, name: str, who: str) -> Vectors:
         if self._no_rows is not None:
-            return as_given(as_kind(rows, self._metric, name, like=self._no_rows), name)
+            checked = as_kind(rows, self._metric, name, like=self._no_rows)
+            check_same_bits(self._single_bits, single_bits(rows, self._metric), name)
+            return as_given(checked, name)
         return as_float32(as_matrix(rows, name, self._columns, who=who), self._shift, name)
 
     def _check_can(self, verb: str, has_member: bool) -> None:

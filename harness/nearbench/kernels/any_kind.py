@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearbench.base.arrays import Array, check_k, is_sparse
-from nearbench.base.kinds import as_kind, kind_of
+from nearbench.base.kinds import as_kind, check_same_bits, kind_of, single_bits
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import split_evenly, thread_count
@@ -52,9 +52,10 @@ def exact_neighbors(
     """
     check_metric(metric)
     threads = thread_count(threads)
-    vectors = as_kind(vectors, metric, "vectors")
-    queries = as_kind(queries, metric, "queries", like=vectors)
-    return exact_scan(vectors, metric, threads, keep=False).search(queries, check_k(k, vectors.shape[0]))
+    rows = as_kind(vectors, metric, "vectors")
+    asked = as_kind(queries, metric, "queries", like=rows)
+    check_same_bits(single_bits(vectors, metric), single_bits(queries, metric), "the queries")
+    return exact_scan(rows, metric, threads, keep=False).search(asked, check_k(k, rows.shape[0]))
 
 
 def distances_to(rows: Any, queries: Any, ids: Array, metric: str) -> Array:
