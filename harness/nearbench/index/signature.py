@@ -69,7 +69,8 @@ class Traits:
             raise Unsupported(f"{name} does not take {rows}")
         if searched not in offered:
             on_sparse = " on sparse rows" if kind == "sparse" else ""
-            raise Unsupported(f"{name} does not take {searched}{on_sparse}; it takes {', '.join(offered)}")
+            cause = ", which `binary` needs" if settings.reductions.binary else ""
+            raise Unsupported(f"{name} does not take {searched}{on_sparse}{cause}; it takes {', '.join(offered)}")
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def _section(document: Any, dataset: str) -> dict[Any, Any]:
     if len(document) > 1 and dataset not in document:
         names = listed(list(map(str, document)))
         raise InputError(
-            f'it has steps for {names}, and the dataset is called "{dataset}"; give it one of those as `name`'
+            f'it has steps for {names}, and the dataset is called "{dataset}"; call its file after one of those, '
+            "or give one as the dataset's `name` in an experiment file"
         )
     return document.get(dataset, next(iter(document.values())))
 
