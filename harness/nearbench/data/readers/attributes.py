@@ -70,12 +70,12 @@ def _joined(data: Dataset, own: Any, source: Any, rows: int, what: str, keys: tu
     return own.join(frame[frame.columns.difference(own.columns, sort=False)])
 
 
-def add_attributes(data: Dataset, source: Any, keys: tuple[str, ...]) -> None:
+def add_attributes(data: Dataset, source: Any, keys: tuple[str, ...] = ()) -> None:
     """Before any rows are held out."""
     data.attributes = _joined(data, data.attributes, source, data.vectors.shape[0], "rows", keys)
 
 
-def add_query_attributes(data: Dataset, source: Any, keys: tuple[str, ...]) -> None:
+def add_query_attributes(data: Dataset, source: Any, keys: tuple[str, ...] = ()) -> None:
     """In big-ann's tags, a row must have every tag of the query."""
     if data.is_held_out:
         raise InputError(
