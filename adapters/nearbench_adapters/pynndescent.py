@@ -43,7 +43,7 @@ class Pynndescent:
             random_state=self.seed,
             n_jobs=self.threads,
             compressed=not self.will_change,
-            parallel_batch_queries=True,
+            parallel_batch_queries=not self.is_sparse,  # its parallel search of sparse rows does not compile
         )
         self.index.prepare()
 
