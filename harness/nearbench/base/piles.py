@@ -50,12 +50,35 @@ class Moves(NamedTuple):
     targets: Array
 
 
+class HeldRows(NamedTuple):
+    """Rows with their ids, as a saved index keeps them."""
+
+    rows: Array
+    ids: Array | None  # None while each row's id is its place
+    issued: int
+
+    @classmethod
+    def of(cls, rows: Array, places: "Places | None") -> "HeldRows":
+        return cls(rows, places.ids_at(np.arange(len(rows))), places.issued) if places else cls(rows, None, len(rows))
+
+    def places(self) -> "Places | None":
+        return None if self.ids is None else Places.of(self.ids, self.issued)
+
+
 class Places:
     """Where each live id lies, among rows that stay side by side. Ids count up, and at first each is its own place."""
 
     def __init__(self, rows: int) -> None:
         self._ids = Pile(np.arange(rows))
         self._places = Pile(np.arange(rows))  # -1 for an id that is gone
+
+    @classmethod
+    def of(cls, ids: Array, issued: int) -> "Places":
+        places = cls(issued)
+        places._ids = Pile(ids)
+        places._places.rows[:] = -1
+        places._places.rows[ids] = np.arange(len(ids))
+        return places
 
     @property
     def count(self) -> int:

@@ -1,12 +1,13 @@
 """Exact search and true distances, for checked rows of any kind."""
 
 import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearbench.base.arrays import Array, check_k, is_sparse
-from nearbench.base.kinds import as_kind, check_same_bits, kind_of, single_bits
+from nearbench.base.kinds import as_arrays, as_kind, check_same_bits, kind_of, rows_among, single_bits
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import check_metric
 from nearbench.base.threads import split_evenly, thread_count
@@ -17,6 +18,7 @@ from nearbench.kernels.other_kinds.bits import BitScan
 from nearbench.kernels.other_kinds.sparse import SparseScan, sparse_distances
 
 _GATHERED_VALUES = 1 << 22
+_SAVED_ROWS = "fixed.npz"
 
 
 def exact_scan(rows: Any, metric: str, threads: int, keep: bool = True) -> ExactScan | ChunkedScan:
@@ -31,6 +33,21 @@ class FixedScan:
 
     def __init__(self, rows: Any, metric: str, threads: int) -> None:
         self._scan = exact_scan(rows, metric, threads)
+
+    def save(self, folder: Path) -> None:
+        """Of bits or sparse rows."""
+        assert isinstance(self._scan, ChunkedScan)
+        arrays: dict[str, Any] = as_arrays(self._scan.restored_rows(), "rows")
+        np.savez(folder / _SAVED_ROWS, **arrays)
+
+    @staticmethod
+    def is_saved_in(folder: Path) -> bool:
+        return (folder / _SAVED_ROWS).exists()
+
+    @classmethod
+    def load(cls, folder: Path, metric: str, threads: int) -> "FixedScan":
+        with np.load(folder / _SAVED_ROWS) as arrays:
+            return cls(rows_among(arrays, "rows"), metric, threads)
 
     def search(self, queries: Any, k: int) -> Array:
         return self._scan.search(queries, k)[0]

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from nearbench.base.arrays import Array, Vectors
 from nearbench.base.cache import mapped_copy
-from nearbench.base.piles import Pile, Places
+from nearbench.base.errors import Unsupported
+from nearbench.base.piles import HeldRows, Pile, Places
+from nearbench.base.stowing import stow, unstow
 from nearbench.kernels.distance import as_rows, compact
 from nearbench.kernels.exact import ExactScan, Rescorer
+from nearbench.kernels.layout import has_our_layout, note_layout
 from nearbench.kernels.panels import EVERY_ROW, Block, Packing, fill, with_parts
-from nearbench.kernels.quantize import fit_grid
+from nearbench.kernels.quantize import Grid, fit_grid
 from nearbench.kernels.tile import CODED_PANEL_ROWS
 
 
@@ -28,12 +33,24 @@ class ById:
         return self._places.ids_at(found) if self._places else found
 
 
+class _Codes(NamedTuple):
+    grid: Grid
+    words: Array
+    gates: Array
+    offsets: Array
+
+
 class _RefilledScan(ExactScan):
     """Its codes follow changes to its rows."""
 
-    def __init__(self, vectors: Array, metric: str, threads: int) -> None:
-        super().__init__(vectors, metric, threads)
+    def __init__(self, vectors: Array, metric: str, threads: int, codes: _Codes | None = None) -> None:
+        super().__init__(vectors, metric, threads, keep=not codes, grid=codes and codes.grid)
+        if codes:
+            self._keep(with_parts(Block(0, as_rows(vectors), EVERY_ROW, *codes[1:]), threads))
         self._start_piles()
+
+    def codes(self) -> _Codes | None:
+        return _Codes(self._grid, *self._kept[0][-3:]) if self._kept else None
 
     def _start_piles(self) -> None:
         self._stale = 0  # rows that were packed since the grid was fitted
@@ -66,10 +83,24 @@ def _nearest_places(scan: ExactScan, queries: Vectors, k: int) -> Array:
 class ChangingScan:
     """Exact search of float32 rows. It borrows them until the first change."""
 
-    def __init__(self, vectors: Vectors, metric: str, threads: int) -> None:
+    def __init__(self, vectors: Vectors, metric: str, threads: int, codes: _Codes | None = None) -> None:
         self._rows = Pile(vectors)
-        self._scan = _RefilledScan(vectors, metric, threads)
+        self._scan = _RefilledScan(vectors, metric, threads, codes)
         self._places: Places | None = None  # until the first change
+
+    def save(self, folder: Path) -> None:
+        if not len(self._rows.rows):
+            raise Unsupported("an index with no rows cannot be saved")
+        stow(HeldRows.of(self._rows.rows, self._places), folder, "held")
+        stow(self._scan.codes(), folder, "codes")
+        note_layout(folder)
+
+    @classmethod
+    def load(cls, folder: Path, metric: str, threads: int) -> "ChangingScan":
+        held = unstow(HeldRows, folder, "held")
+        scan = cls(held.rows, metric, threads, unstow(_Codes, folder, "codes") if has_our_layout(folder) else None)
+        scan._places = held.places()
+        return scan
 
     def search(self, queries: Vectors, k: int) -> Array:
         """(queries, k) ids, nearest first."""
@@ -98,13 +129,27 @@ class ChangingScan:
 class ChangingRescorer:
     """Re-ranking on the original rows, which are kept as bytes while that loses nothing."""
 
-    def __init__(self, vectors: Vectors, metric: str, threads: int, on_disk: bool) -> None:
+    def __init__(self, held: HeldRows, metric: str, threads: int) -> None:
         self._metric = metric
         self._threads = threads
-        self._rows = Pile(mapped_copy(compact(vectors)) if on_disk else compact(vectors))
-        self.disk_bytes = self._rows.rows.nbytes if on_disk else 0
-        self._places: Places | None = None  # until the first change
+        self._rows = Pile(held.rows)
+        self._places = held.places()
         self._take_rows()
+
+    @classmethod
+    def of(cls, vectors: Vectors, metric: str, threads: int, on_disk: bool) -> "ChangingRescorer":
+        return cls(HeldRows.of(mapped_copy(compact(vectors)) if on_disk else compact(vectors), None), metric, threads)
+
+    @classmethod
+    def load(cls, folder: Path, metric: str, threads: int) -> "ChangingRescorer":
+        return cls(unstow(HeldRows, folder, "originals"), metric, threads)
+
+    def save(self, folder: Path) -> None:
+        stow(HeldRows.of(self._rows.rows, self._places), folder, "originals")
+
+    @property
+    def nbytes(self) -> int:
+        return self._rows.rows.nbytes
 
     def _take_rows(self) -> None:
         self._rescorer = Rescorer(self._rows.rows, self._metric, self._threads)

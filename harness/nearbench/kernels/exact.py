@@ -51,11 +51,11 @@ class _Found(NamedTuple):
 class ExactScan:
     """Exact search of checked vectors. With `keep`, their codes are made once and stay in memory."""
 
-    def __init__(self, vectors: Array, metric: str, threads: int, keep: bool = True) -> None:
+    def __init__(self, vectors: Array, metric: str, threads: int, keep: bool = True, grid: Grid | None = None) -> None:
         self._vectors = vectors
         self._metric = METRICS[metric].kernel
         self._threads = threads
-        self._grid = fit_grid(vectors, self._metric)
+        self._grid = grid or fit_grid(vectors, self._metric)
         self._packing = Packing.CODED if vectors.shape[1] <= MOST_CODED_COLUMNS else Packing.FLOAT
         self._cover(EVERY_ROW, keep)
 

@@ -4,10 +4,15 @@ A change edits the cells in place. When the centres and axes no longer suit the 
 Starting from the old cells would save nothing: k-means needs as many rounds to reach the same recall.
 """
 
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
 
 from nearbench.base.arrays import Array, Vectors, spaced_sample
-from nearbench.base.piles import Pile, Places
+from nearbench.base.errors import Unsupported
+from nearbench.base.piles import HeldRows, Pile, Places
+from nearbench.base.stowing import stow, unstow
 from nearbench.kernels.changing import ById
 from nearbench.kernels.clustered.directory import Directory
 from nearbench.kernels.clustered.editing import GONE, rename, with_new_members
@@ -17,22 +22,56 @@ from nearbench.kernels.clustered.kmeans import cells_for, plain_directory
 from nearbench.kernels.clustered.neighbourhoods import narrow_gap, sample_neighbourhoods
 from nearbench.kernels.clustered.originals import is_too_coarse, kept_like, restore
 from nearbench.kernels.clustered.subset import with_cells_only
-from nearbench.kernels.clustered.wear import Wear
 from nearbench.kernels.distance import as_rows
+from nearbench.kernels.layout import has_our_layout, note_layout
 
 # From this many new rows, a sample of them shows whether 16 bits keep them apart.
 _ROWS_TO_JUDGE = 128
 
 
+class _Rounding(NamedTuple):
+    shift: Array
+    row_gain: float
+
+
 class ChangingCells:
     """Approximate search of checked float32 rows, by euclidean distance, cosine or inner product."""
 
-    def __init__(self, vectors: Vectors, metric: str, threads: int, dimensions: int | None = None) -> None:
+    def __init__(self, vectors: Vectors | Fit, metric: str, threads: int, dimensions: int | None = None) -> None:
         self._metric = metric
         self._threads = threads
         self._dimensions = dimensions
         self._places: Places | None = None  # until the first change
-        self._take(fit_cells(vectors, metric, threads, dimensions))
+        self._take(vectors if isinstance(vectors, Fit) else fit_cells(vectors, metric, threads, dimensions))
+
+    def save(self, folder: Path) -> None:
+        """The rows are kept apart from the fit, so that any layout can be made from them."""
+        if not len(self._rows.rows):
+            raise Unsupported("an index with no rows cannot be saved")
+        originals = self._cells.originals
+        stow(HeldRows.of(originals.matrix, self._places), folder, "held")
+        stow(_Rounding(originals.shift, originals.row_gain), folder, "rounding")
+        no_rows = originals._replace(rows=as_rows(originals.matrix[:0]))
+        cells = self._cells._replace(directory=self._whole_directory, originals=no_rows)
+        layout = self._layout._replace(cells=self._cells_of_rows.rows)
+        stow(Fit(cells, self._space, layout, self._sizes, self._wear), folder, "fit")
+        note_layout(folder)
+
+    @classmethod
+    def load(cls, folder: Path, metric: str, threads: int, dimensions: int | None) -> "ChangingCells":
+        held = unstow(HeldRows, folder, "held")
+        if has_our_layout(folder):
+            fit = unstow(Fit, folder, "fit")
+            originals = fit.cells.originals._replace(rows=as_rows(held.rows))
+            index = cls(fit._replace(cells=fit.cells._replace(originals=originals)), metric, threads, dimensions)
+            if not fit.sizes.all():
+                index._after_change(has_drifted=False)
+        else:
+            vectors = np.empty(held.rows.shape, np.float32)
+            restore(held.rows, *unstow(_Rounding, folder, "rounding"), vectors, threads)
+            index = cls(vectors, metric, threads, dimensions)
+        index._places = held.places()
+        return index
 
     def _take(self, fit: Fit) -> None:
         self._cells = fit.cells
@@ -42,9 +81,9 @@ class ChangingCells:
         self._plain_directory: Directory | None = None
         self._rows = Pile(fit.cells.originals.matrix)
         self._cells_of_rows = Pile(fit.layout.cells)
-        self._sizes = np.bincount(fit.layout.cells[fit.layout.cells != GONE], minlength=len(fit.cells.lists.centres))
+        self._sizes = fit.sizes
         self._is_used = np.empty(0, bool)  # for each cell, as the directory has it after a change
-        self._wear = Wear(len(self._rows.rows), self._sizes, fit.mean_bias)
+        self._wear = fit.wear
         self._scan = ClusteredScan(self._cells, self._metric, self._threads)
 
     def search(self, queries: Vectors, k: int, probes: int) -> Array:
@@ -123,7 +162,7 @@ class ChangingCells:
         originals = self._cells.originals
         kept_rows, columns = originals.matrix.shape
         vectors = np.empty((kept_rows + (0 if misfits is None else len(misfits)), columns), np.float32)
-        restore(originals, vectors[:kept_rows], self._threads)
+        restore(originals.matrix, originals.shift, originals.row_gain, vectors[:kept_rows], self._threads)
         if misfits is not None:
             vectors[kept_rows:] = misfits
         self._take(fit_cells(vectors, self._metric, self._threads, self._dimensions, originals))

@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearbench.base.arrays import Vectors
+from nearbench.base.arrays import Array, Vectors
 from nearbench.base.errors import Unsupported
 from nearbench.base.metrics import METRICS
+from nearbench.kernels.clustered.editing import GONE
 from nearbench.kernels.clustered.kmeans import Layout, build_cells
 from nearbench.kernels.clustered.neighbourhoods import narrow_gap, sample_neighbourhoods
 from nearbench.kernels.clustered.originals import Originals, is_too_coarse, keep_originals
 from nearbench.kernels.clustered.search import Cells
 from nearbench.kernels.clustered.space import Space
+from nearbench.kernels.clustered.wear import Wear
 
 # The index may take this share of the float32 rows' bytes before it stops spilling.
 _MEMORY_SHARE = 0.68
@@ -23,7 +25,8 @@ class Fit(NamedTuple):
     cells: Cells
     space: Space
     layout: Layout
-    mean_bias: float
+    sizes: Array  # of the cells
+    wear: Wear
 
 
 def fit_cells(
@@ -45,4 +48,6 @@ def fit_cells(
     spare_bytes = _MEMORY_SHARE * vectors.nbytes - originals.matrix.nbytes - projector.panels.nbytes
     points, biases = space.place(vectors, threads)
     directory, lists, layout = build_cells(number, points, biases, spare_bytes, threads)
-    return Fit(Cells(number, projector, directory, lists, originals), space, layout, float(biases.mean()))
+    sizes = np.bincount(layout.cells[layout.cells != GONE], minlength=len(lists.centres))
+    wear = Wear(len(vectors), sizes, float(biases.mean()))
+    return Fit(Cells(number, projector, directory, lists, originals), space, layout, sizes, wear)

@@ -90,15 +90,14 @@ def kept_like(originals: Originals, vectors: Vectors, metric: int, threads: int)
     return _rounded(vectors, metric, originals.shift, originals.row_gain, threads)
 
 
-def restore(originals: Originals, vectors: Vectors, threads: int) -> None:
+def restore(matrix: Array, shift: Array, row_gain: float, vectors: Vectors, threads: int) -> None:
     """Fill `vectors` with the rows, as nearly as they were kept."""
-    matrix = originals.matrix
-    is_shifted = originals.shift.any()
+    is_shifted = shift.any()
 
     def restore_block(block: slice) -> None:
         if is_shifted:
-            vectors[block] = matrix[block] / originals.row_gain + originals.shift
+            vectors[block] = matrix[block] / row_gain + shift
         else:
-            np.multiply(matrix[block], np.float32(1 / originals.row_gain), out=vectors[block])
+            np.multiply(matrix[block], np.float32(1 / row_gain), out=vectors[block])
 
     in_parallel(restore_block, list(row_blocks(matrix)), threads)

@@ -61,6 +61,13 @@ def float_panels(rows: Array) -> Array:
 class Space:
     """Fitted to `vectors`. With no `dimensions`, it chooses them."""
 
+    dimensions: int
+    _metric: int
+    _shift: Array
+    _gain: float
+    _mean: Array
+    _axes: Array
+
     def __init__(self, vectors: Vectors, metric: int, near: Neighbourhoods, dimensions: int | None) -> None:
         self._metric = metric
         sampled_rows = _SAMPLED_ROWS if vectors.shape[1] <= _WIDE else _SAMPLED_WIDE_ROWS

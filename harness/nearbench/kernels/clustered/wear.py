@@ -28,6 +28,12 @@ def _unevenness(sizes: Array) -> float:
 class Wear:
     """`sizes` are the cells', and `mean_bias` stands for what the axes leave out of a typical row."""
 
+    _rows: int
+    _unevenness: float
+    _mean_bias: float
+    _inserted: int
+    _excess_bias: float
+
     def __init__(self, rows: int, sizes: Array, mean_bias: float) -> None:
         self._rows = rows
         self._unevenness = _unevenness(sizes)

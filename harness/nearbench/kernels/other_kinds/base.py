@@ -26,6 +26,10 @@ class ChunkedScan(ABC):
     def _scan(self, queries: Any, chunk: slice, ids: Array, distances: Array) -> None:
         """Fill the heaps of that chunk of the queries."""
 
+    @abstractmethod
+    def restored_rows(self) -> Any:
+        """Rows that make the same scan. Unlike its own arrays, they suit any CPU."""
+
     def among(self, ids: Array, keep: bool = True) -> Self:
         """A scan that finds only these rows. It still reads all."""
         subset = copy.copy(self)

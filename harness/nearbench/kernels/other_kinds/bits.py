@@ -199,6 +199,13 @@ class BitScan(ChunkedScan):
         in_parallel(fill, split_evenly(blocks, threads, 256, 8), threads)
         self._blocks = planes.reshape(blocks, -1).view(np.int32)
 
+    def restored_rows(self) -> Array:
+        planes = self._blocks.view(np.uint8).reshape(len(self._blocks), -1, _BLOCK_ROWS // 8)
+        columns = planes.shape[1] - 2 - self._digits
+        bits = (np.unpackbits(block[:columns], axis=1, bitorder="little").T for block in planes)
+        blocks = [np.packbits(block, axis=1, bitorder="little") for block in bits]
+        return np.concatenate(blocks)[: self._rows]
+
     def _scan(self, queries: Array, chunk: slice, ids: Array, distances: Array) -> None:
         columns = 8 * queries.shape[1]
         scratch = _Scratch(

@@ -193,6 +193,13 @@ class SparseScan(ChunkedScan):
         self._lists = _Lists(number, columns.astype(np.int64), starts, members, values, _sizes_of(rows, number))
         _invert(rows.indptr.astype(np.int64), places, rows.data.copy(), self._lists, starts.copy())
 
+    def restored_rows(self) -> Any:
+        from scipy.sparse import csr_array
+
+        lists = self._lists
+        columns = np.repeat(lists.columns, np.diff(lists.starts))
+        return csr_array((lists.values, (lists.rows, columns)), (self._rows, lists.columns.max(initial=0) + 1))
+
     def _scan(self, queries: Any, chunk: slice, ids: Array, distances: Array) -> None:
         part = queries if len(ids) == queries.shape[0] else queries[chunk]
         asked = _in_parts(part, self._lists.metric)
