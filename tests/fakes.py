@@ -343,3 +343,14 @@ class _Connection:
 
     def close(self):
         self._log("closed")
+
+
+class Saved(Brute):
+    def __init__(self, token=""):
+        pass
+
+    def save(self, folder):
+        np.save(folder / "rows.npy", self.vectors)
+
+    def load(self, folder, metric, threads):
+        self.vectors = np.load(folder / "rows.npy")

@@ -13,7 +13,7 @@ import pytest
 
 import nearbench
 from conftest import cli, real_cli
-from fakes import Brute, Changing, Greedy, Heedless, SharingScratch, Sieve
+from fakes import Brute, Changing, Greedy, Heedless, Saved, SharingScratch, Sieve
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import DENSE_METRICS
 from oracle import assert_nearest, awkward
@@ -104,6 +104,9 @@ BREAKERS = {
     "bits": type("Bytes", (Brute,), {"metrics": ("hamming",), "search": lambda self, rows, k: first_rows(rows, k)}),
     "sparse_rows": type(
         "Any", (Brute,), {"sparse_metrics": ("cosine",), "search": lambda self, rows, k: first_rows(rows, k)}
+    ),
+    "same_after_loading": type(
+        "Shuffled", (Saved,), {"save": lambda self, to: np.save(to / "rows", self.vectors[::-1])}
     ),
     "no_forbidden_rows": Heedless,
     "full_answers": Discarding,

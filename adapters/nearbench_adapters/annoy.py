@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import annoy
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Vectors, in_parallel, padded, split_evenly
+from nearbench import Count, Ids, Settings, Vectors, in_parallel, padded, split_evenly, stow, unstow
 
 METRICS = {"euclidean": "euclidean", "manhattan": "manhattan", "cosine": "angular", "inner_product": "dot"}
 
@@ -46,6 +48,16 @@ class Annoy:
     def _listed(self, row: Vectors) -> list[float] | list[int]:
         """It takes bits one by one, and packs them itself."""
         return (np.unpackbits(row.view(np.uint8)) if self.are_bits else row).tolist()
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "index.ann"))
+        stow(self.index.f, folder, "columns")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.are_bits = metric == "hamming"
+        self.index = annoy.AnnoyIndex(unstow(int, folder, "columns"), METRICS.get(metric, metric))
+        self.index.load(str(folder / "index.ann"))
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int, *, search_k: Count | None = None) -> Ids:
         ids = np.empty((len(queries), k), np.int64)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from nearbench import Count, Ids, Settings, Vectors, Where, kernels, padded
 
 
@@ -17,6 +19,12 @@ class Cells:
 
     def delete(self, ids: Ids) -> None:
         self.scan.delete(ids)
+
+    def save(self, folder: Path) -> None:
+        self.scan.save(folder)
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.scan = kernels.ChangingCells.load(folder, metric, threads, self.dimensions)
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 64) -> Ids:
         return self.scan.search(queries, k, probes)

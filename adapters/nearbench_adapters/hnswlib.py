@@ -1,9 +1,29 @@
+from pathlib import Path
+from typing import NamedTuple
+
 import hnswlib
 import numpy as np
 
-from nearbench import Count, Ids, Settings, SharedSetting, Vectors, Where, as_many_as_found, effort_ladder, padded
+from nearbench import (
+    Count,
+    Ids,
+    Settings,
+    SharedSetting,
+    Vectors,
+    Where,
+    as_many_as_found,
+    effort_ladder,
+    padded,
+    stow,
+    unstow,
+)
 
 METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
+
+
+class Notes(NamedTuple):
+    columns: int
+    live: int
 
 
 class Hnswlib:
@@ -32,6 +52,17 @@ class Hnswlib:
         for number in ids.tolist():
             self.index.mark_deleted(number)
         self.live -= len(ids)
+
+    def save(self, folder: Path) -> None:
+        self.index.save_index(str(folder / "index.bin"))
+        stow(Notes(self.index.dim, self.live), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        columns, self.live = unstow(Notes, folder, "notes")
+        self.index = hnswlib.Index(METRICS[metric], columns)
+        self.index.load_index(str(folder / "index.bin"), allow_replace_deleted=True)
+        self.index.set_num_threads(threads)
+        self.effort = SharedSetting()
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         with self.effort.at(ef_search, self.index.set_ef):

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 from nearbench import Ids, Settings, Unsupported, Vectors, Where, is_sparse, kernels, padded, with_and_without_rerank
@@ -27,6 +28,14 @@ class Linear:
     def delete(self, ids: Ids) -> None:
         self._check_changeable()
         self.scan.delete(ids)
+
+    def save(self, folder: Path) -> None:
+        self.scan.save(folder)
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.is_dense = not kernels.FixedScan.is_saved_in(folder)
+        kind = kernels.ChangingScan if self.is_dense else kernels.FixedScan
+        self.scan = kind.load(folder, metric, threads)
 
     def search(self, queries: Vectors, k: int) -> Ids:
         return self.scan.search(queries, k)

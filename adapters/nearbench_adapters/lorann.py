@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Literal
 
 import lorann
@@ -41,6 +42,14 @@ class Lorann:
         )
         self.index.build(n_threads=threads)
         self.built_clusters = self.index.n_clusters
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "index.lorann"))
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.index = lorann.LorannIndex.load(str(folder / "index.lorann"))
+        self.built_clusters = self.index.n_clusters
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 16, candidates: Count = 200) -> Ids:
         # Asked for more clusters than it has, it repeats ids.

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any, Literal
 
 import rabitqlib
@@ -5,6 +6,7 @@ import rabitqlib
 from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder, list_count, probe_ladder, widened
 
 METRICS: dict[str, Any] = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
+KINDS: dict[str, Any] = {"symphonyqg": rabitqlib.SymqgIndex, "ivf": rabitqlib.IvfIndex, "hnsw": rabitqlib.HnswIndex}
 LEAST_COLUMNS = 64
 SYMPHONY_DEGREE = 32
 
@@ -30,7 +32,7 @@ class Rabitq:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         vectors = widened(vectors, LEAST_COLUMNS)
-        kind = {"symphonyqg": rabitqlib.SymqgIndex, "ivf": rabitqlib.IvfIndex, "hnsw": rabitqlib.HnswIndex}[self.method]
+        kind = KINDS[self.method]
         defaults = {"num_clusters": list_count(len(vectors), 4)} if self.method == "ivf" else {}
         self.threads = threads
         try:
@@ -52,6 +54,13 @@ class Rabitq:
     def _check_changeable(self) -> None:
         if self.method == "symphonyqg":
             raise Unsupported("a SymphonyQG graph cannot change")
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "index.rabitq"))
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.index = KINDS[self.method].load(str(folder / "index.rabitq"))
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count | None = None, nprobe: Count | None = None) -> Ids:
         misplaced = ef_search if self.method == "ivf" else nprobe

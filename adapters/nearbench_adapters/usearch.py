@@ -1,5 +1,6 @@
 import ctypes
 import sys
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -44,6 +45,15 @@ class Usearch:
 
     def _set_effort(self, effort: int) -> None:
         self.index.expansion_search = effort
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "index.usearch"))
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.index = Index.restore(str(folder / "index.usearch"))
+        self.index.expansion_add = self.options["expansion_add"]
+        self.threads = threads
+        self.effort = SharedSetting()
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         with self.effort.at(ef_search, self._set_effort):

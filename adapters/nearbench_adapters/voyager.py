@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any, Literal
 
 import voyager
@@ -29,6 +30,13 @@ class Voyager:
     def delete(self, ids: Ids) -> None:
         for number in ids.tolist():
             self.index.mark_deleted(number)
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "index.voy"))
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.index = voyager.Index.load(str(folder / "index.voy"))
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         def query(rows: Vectors, count: int) -> Any:

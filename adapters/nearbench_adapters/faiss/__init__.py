@@ -1,12 +1,14 @@
 import copy
 import math
 import re
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
 
 from nearbench import (
+    Array,
     Count,
     Ids,
     InputError,
@@ -20,7 +22,9 @@ from nearbench import (
     list_count,
     probe_ladder,
     probes_by_depth,
+    stow,
     unit_rows,
+    unstow,
     with_and_without_rerank,
 )
 from nearbench_adapters.faiss.parts import (
@@ -44,11 +48,18 @@ METRICS = {
 }
 
 
+class Notes(NamedTuple):
+    shift: Array | None
+    ids: Array | None  # of each stored row, once a removal has renumbered them
+
+
 class Faiss:
     """Any FAISS index, by its factory string. For hamming, Flat, HNSW32 and IVF64,Flat mean their binary kinds."""
 
     metrics = (*METRICS, "hamming")
     variables = ("FAISS_OPT_LEVEL",)
+
+    ids: Ids | None
 
     def __init__(self, factory: str = "Flat", ef_construction: Count | None = None) -> None:
         self.factory = factory
@@ -66,10 +77,7 @@ class Faiss:
         skip_polysemous_training(self.index)
         if self.ef_construction:
             set_build_effort(self.index, self.ef_construction)
-        self.knobs = knobs_of(self.index)
-        self.effort = SharedSetting()
-        self.ids: Ids | None = None  # of each stored row, once a removal has renumbered them
-        self.takes_selector: bool | None = None
+        self._start_using(Notes(self.shift, None))
         callers_threads = self._use_threads(threads)
         try:
             self.index.train(vectors)
@@ -144,6 +152,27 @@ class Faiss:
             raise Unsupported(f"{self.factory!r} is for bits; give it the metric hamming, or set binary = true")
         kind = InputError if "could not parse" in reason else Unsupported
         raise kind(f"FAISS cannot make {self.factory!r} for {columns} columns and {self.metric}: {reason}")
+
+    def save(self, folder: Path) -> None:
+        write = faiss.write_index_binary if self.metric == "hamming" else faiss.write_index
+        # The file keeps the knobs as they stand, and they would become its defaults.
+        with self.effort.at((None, None, None), self._turn_knobs):
+            write(self.index, str(folder / "index.faiss"))
+        stow(Notes(self.shift, self.ids), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        read = faiss.read_index_binary if metric == "hamming" else faiss.read_index
+        self.index = read(str(folder / "index.faiss"))
+        self.metric = metric
+        self.threads = threads
+        self._start_using(unstow(Notes, folder, "notes"))
+
+    def _start_using(self, notes: Notes) -> None:
+        self.shift = notes.shift
+        self.ids = notes.ids
+        self.knobs = knobs_of(self.index)
+        self.effort = SharedSetting()
+        self.takes_selector: bool | None = None
 
     def search(
         self,

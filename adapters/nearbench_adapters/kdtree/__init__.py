@@ -1,8 +1,10 @@
 """An exact kd-tree: the fastest index in a few dimensions, and slower than a scan in many."""
 
+from pathlib import Path
+
 import numpy as np
 
-from nearbench import Array, Count, Ids, Settings, Vectors, in_parallel, kernels, split_evenly
+from nearbench import Array, Count, Ids, Settings, Vectors, in_parallel, kernels, split_evenly, stow, unstow
 from nearbench_adapters.kdtree.build import Tree, build_tree
 from nearbench_adapters.kdtree.search import Homes, find_homes, new_scratch, search_tree
 
@@ -24,6 +26,14 @@ class KDTree:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.tree = build_tree(vectors, self.leaf_size, threads)
+        self.metric = kernels.METRICS[metric].kernel
+        self.threads = threads
+
+    def save(self, folder: Path) -> None:
+        stow(self.tree, folder, "tree")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.tree = unstow(Tree, folder, "tree")
         self.metric = kernels.METRICS[metric].kernel
         self.threads = threads
 

@@ -51,6 +51,7 @@ def _lines(description: Description) -> list[str]:
             lines.append(f"{name}: {', '.join(metrics)}")
     lines.append(f"filters: {'by its own search' if description.traits.filters else 'by overfetch'}")
     lines.append(f"updates: {_updates(description.traits)}")
+    lines.append("it can be saved" if description.traits.saves else "it cannot be saved")
     if description.traits.has_clients:
         lines.append("load: each client searches through a client of its own")
     if description.traits.served:

@@ -67,6 +67,15 @@ class Source:
         return replace(given, queries=places[given.queries])
 
 
+def rows_for(data: Dataset, rows: Array, metric: str) -> Array:
+    """Some of the dataset's rows, as the kind that `metric` searches."""
+    kind = kind_of(rows, metric)
+    if kind == "bits":
+        return rows if data.bits else pack_bits(rows, "it")
+    unpacked = np.unpackbits(rows, axis=1, count=data.bits) if data.bits else rows
+    return unpacked if kind == "dense" else as_kind(unpacked, metric, "it")
+
+
 class Problem:
     def __init__(self, source: Source, scaling: str, metric: str) -> None:
         self.source = source
@@ -85,17 +94,11 @@ class Problem:
     def kind_in_words(self) -> str:
         return "bits" if self.kind == "bits" else f"{self.kind} rows"
 
-    def _of_its_kind(self, rows: Array) -> Array:
-        bits = self.source.data.bits
-        if self.kind == "bits":
-            return rows if bits else pack_bits(rows, "it")
-        unpacked = np.unpackbits(rows, axis=1, count=bits) if bits else rows
-        return unpacked if self.kind == "dense" else as_kind(unpacked, self.metric, "it")
-
     @cached_property
     def _scaled(self) -> tuple[Array, Array]:
         data = self.source.data
-        return scaled(self._of_its_kind(data.vectors), self._of_its_kind(data.queries[self.source.order]), self.scaling)
+        queries = rows_for(data, data.queries[self.source.order], self.metric)
+        return scaled(rows_for(data, data.vectors, self.metric), queries, self.scaling)
 
     @property
     def vectors(self) -> Array:

@@ -19,12 +19,16 @@ def as_ids(given: Any) -> Array:
 class LiveIds:
     """Ids count up from 0, and none is used twice."""
 
-    def __init__(self, rows: int) -> None:
-        self.issued = rows
-        self.count = rows
-        self.has_gaps = False
+    def __init__(self, issued: int, is_live: Array | None = None) -> None:
+        self.issued = issued
+        self.count = issued if is_live is None else int(np.count_nonzero(is_live))
+        self.has_gaps = self.count < issued
         self.state = object()  # a new one after each change
-        self._is_live = Pile(np.broadcast_to(True, rows))
+        self._is_live = Pile(np.broadcast_to(True, issued) if is_live is None else is_live)
+
+    def if_any_is_gone(self) -> Array | None:
+        """A boolean for each id."""
+        return self._is_live.rows if self.has_gaps else None
 
     def among(self, ids: Array) -> Array:
         return read_only(ids[self._is_live.rows[ids]])

@@ -1,36 +1,36 @@
 """`create`: the one wrapper that checks, converts, reduces and re-ranks for every adapter."""
 
 import copy
+import os
 import weakref
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from nearbench.base.arrays import (
     Array,
     Vectors,
-    as_float32,
-    as_matrix,
     check_answers_fit,
     check_count,
     check_ids,
     check_k,
-    is_ready,
-    read_only,
 )
 from nearbench.base.errors import InputError, Unsupported
-from nearbench.base.kinds import as_given, as_kind, check_same_bits, kind_of, single_bits
 from nearbench.base.metrics import check_metric
+from nearbench.base.secrets import hide_params
+from nearbench.base.stowing import stow, unstow
 from nearbench.base.threads import thread_count
 from nearbench.index.changes import LiveIds
 from nearbench.index.columns import Column
 from nearbench.index.filtering import PreparedFilter, prepare
-from nearbench.index.helpers import shift_for
+from nearbench.index.folder import ADAPTERS_PART, WRAPPERS_PART, SavedIndex, writing
+from nearbench.index.intake import Intake
 from nearbench.index.protocol import Settings
 from nearbench.index.reducing import Reducer
-from nearbench.index.registry import find_signature
+from nearbench.index.registry import find_signature, loadable_name
 from nearbench.index.searchers import (
     Searcher,
     find_nothing,
@@ -67,6 +67,15 @@ class _Call:
         return True
 
 
+class _Fitted(NamedTuple):
+    """What a saved index keeps beside the adapter's files."""
+
+    intake: Intake
+    reducer: Reducer | None
+    is_live: Array | None
+    issued: int
+
+
 class CheckedIndex:
     """An adapter that takes any real 2-D array, with optional reductions before it and re-ranking after.
 
@@ -79,11 +88,7 @@ class CheckedIndex:
         self._defaults = defaults or SearchSettings()
         self.adapter: Any = signature.adapter(**signature.check(settings.params))
         self._live: LiveIds | None = None  # until it is built
-        self._columns = 0
-        self._shift: Array | None = None
         self._reduce: Reducer | None = None
-        self._no_rows: Any = None  # of bits or sparse rows, as a pattern for the queries
-        self._single_bits = 0
         self._rescorer: ChangingRescorer | None = None
         self._last_call: _Call | None = None
         self._closer: weakref.finalize | None = None
@@ -105,52 +110,79 @@ class CheckedIndex:
         if self.signature.traits.expects_updates:
             self.adapter.expect_updates(most_rows)
 
-    def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
-        """Index `vectors`. A float32 array may be borrowed, so do not change it while the index lives."""
+    def build(
+        self, vectors: Any, metric: str = "euclidean", threads: int | None = None, *, scaling: str = "none"
+    ) -> None:
+        """Index `vectors`. A float32 array may be borrowed, so do not change it while the index lives.
+
+        `scaling` is fitted on them, and then applies to every query and new row.
+        """
         check_metric(metric)
         threads = thread_count(threads)
-        matrix = as_kind(vectors, metric, "vectors")
-        self._single_bits = single_bits(vectors, metric)
-        if kind_of(matrix, metric) != "dense":
-            self.build_prepared(as_given(matrix, "vectors"), metric, threads)
-            return
-        shift = shift_for(matrix, metric)
-        self.build_prepared(as_float32(matrix, shift, "vectors"), metric, threads, shift)
+        intake, prepared = Intake.fitted(vectors, metric, scaling)
+        self.build_prepared(prepared, metric, threads)
+        self._intake = intake
 
-    def build_prepared(self, vectors: Vectors, metric: str, threads: int, shift: Array | None = None) -> None:
+    def build_prepared(self, vectors: Vectors, metric: str, threads: int) -> None:
         """`build` without the checks: the part that the runner times."""
         settings = self._settings
-        kind = kind_of(vectors, metric)
-        self.signature.traits.check_metric(self.signature.name, metric, kind, settings)
+        intake = Intake(vectors, metric)
+        self.signature.traits.check_metric(self.signature.name, metric, intake.kind, settings)
         if self._live:
             self.close()
         self._promise_to_close()
-        self._shift = shift
+        self._intake = intake
         if settings.keeps_originals:
             from nearbench.kernels.changing import ChangingRescorer
 
-            self._rescorer = ChangingRescorer(vectors, metric, threads, settings.originals_on_disk)
+            self._rescorer = ChangingRescorer.of(vectors, metric, threads, settings.originals_on_disk)
         reduced = vectors
         if settings.reductions:
             self._reduce = Reducer(vectors, settings.reductions, metric, threads)
             reduced = self._reduce(vectors)
         self.adapter.build(reduced, settings.searched_metric(metric), threads)
         self._live = LiveIds(vectors.shape[0])
-        self._columns = vectors.shape[1]
-        self._metric = metric
-        self._no_rows = None if kind == "dense" else vectors[:0].copy()
+
+    def check_can_save(self) -> None:
+        if not self.signature.traits.saves:
+            raise Unsupported(f"{self.signature.name} cannot be saved; build it where it is needed")
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """For `nearbench.load_index`. The folder is written whole or not at all, and may replace a saved index."""
+        from nearbench import __version__
+
+        live = self._built()
+        self.check_can_save()
+        params = hide_params(IndexSettings(self._settings, self._defaults).as_params())
+        intake = self._intake
+        saved = SavedIndex(
+            loadable_name(self.signature), params, intake.metric, live.count, intake.columns, __version__
+        )
+        with writing(Path(folder).expanduser(), saved) as new:
+            self.adapter.save(new / ADAPTERS_PART)
+            stow(_Fitted(intake, self._reduce, live.if_any_is_gone(), live.issued), new / WRAPPERS_PART, "fitted")
+            if self._rescorer:
+                self._rescorer.save(new / WRAPPERS_PART)
+
+    def load(self, folder: Path, threads: int) -> None:
+        """In place of `build`, from a folder that has been checked and was saved with these settings."""
+        self.check_can_save()
+        fitted = unstow(_Fitted, folder / WRAPPERS_PART, "fitted")
+        self._intake = fitted.intake
+        self._reduce = fitted.reducer
+        if self._reduce:
+            self._reduce.use_threads(threads)
+        if self._settings.keeps_originals:
+            from nearbench.kernels.changing import ChangingRescorer
+
+            self._rescorer = ChangingRescorer.load(folder / WRAPPERS_PART, fitted.intake.metric, threads)
+        self.adapter.load(folder / ADAPTERS_PART, self._settings.searched_metric(fitted.intake.metric), threads)
+        self._live = LiveIds(fitted.issued, fitted.is_live)
 
     @property
     def disk_bytes(self) -> int:
         """Of originals that are kept in a mapped file."""
-        return self._rescorer.disk_bytes if self._rescorer else 0
-
-    def _prepared(self, rows: Any, name: str, who: str) -> Vectors:
-        if self._no_rows is not None:
-            checked = as_kind(rows, self._metric, name, like=self._no_rows)
-            check_same_bits(self._single_bits, single_bits(rows, self._metric), name)
-            return as_given(checked, name)
-        return as_float32(as_matrix(rows, name, self._columns, who=who), self._shift, name)
+        return self._rescorer.nbytes if self._rescorer and self._settings.originals_on_disk else 0
 
     def _check_can(self, verb: str, has_member: bool) -> None:
         if not has_member:
@@ -166,7 +198,7 @@ class CheckedIndex:
     def insert(self, ids: Any, vectors: Any) -> None:
         """Add rows. Their `ids` go on from the last that was used: those of `build` are 0 to rows - 1."""
         live = self._built()
-        prepared = self._prepared(vectors, "the new rows", "they")
+        prepared = self._intake(vectors, "the new rows", "they")
         self.insert_prepared(live.checked_new(ids, prepared.shape[0]), prepared)
 
     def insert_prepared(self, ids: Array, vectors: Vectors) -> None:
@@ -235,15 +267,11 @@ class CheckedIndex:
 
     def _answer(self, queries: Any, k: int, params: Settings, among: PreparedFilter | None) -> Array:
         live = self._live or self._built()
-        columns = self._columns
         last = self._last_call
         if not last or last.among is not among or last.state is not live.state or not last.is_repeated_by(k, params):
             last = _Call(params, self.searcher(params, among), check_k(k, live.issued), among, live.state)
             self._last_call = last
-        if self._shift is None and self._no_rows is None and is_ready(queries, columns):
-            prepared = read_only(queries)
-        else:
-            prepared = self._prepared(queries, "queries", "the queries")
+        prepared = self._intake(queries)
         count = prepared.shape[0]
         if not count:
             return np.empty((0, last.k), np.int64)

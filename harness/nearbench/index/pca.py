@@ -24,10 +24,16 @@ def check_components(components: int, rows: int, columns: int) -> None:
 class Projection:
     """Rows are normalised first for cosine, and not centred for inner product."""
 
+    threads: int
+    _normalise: bool
+    _axes: Array
+    _before: Array | None
+    _after: Array
+
     def __init__(self, vectors: Vectors, components: int, metric: str, threads: int) -> None:
         check_components(components, *vectors.shape)
         self._normalise = METRICS[metric].ignores_length
-        self._threads = threads
+        self.threads = threads
         mean = np.zeros(vectors.shape[1])
         if METRICS[metric_after_pca(metric)].survives_shift:
             for block in row_blocks(vectors, _BLOCK_VALUES):
@@ -39,7 +45,7 @@ class Projection:
         self._axes = np.ascontiguousarray(axes[:, :components], np.float32)
         # Subtracting the mean after the product saves a pass, and costs precision only far from the origin.
         spread = np.sqrt(np.square(self._rows(spaced_sample(vectors, 100)) - mean).sum(axis=1).mean())
-        self._before: Array | None = None
+        self._before = None
         self._after = np.zeros(components, np.float32)
         if np.linalg.norm(mean) > 4 * spread:
             self._before = mean.astype(np.float32)
@@ -58,5 +64,5 @@ class Projection:
             reduced[chunk] -= self._after
 
         with one_blas_thread():
-            in_parallel(project, split_evenly(len(rows), self._threads, 1024, 64), self._threads)
+            in_parallel(project, split_evenly(len(rows), self.threads, 1024, 64), self.threads)
         return read_only(reduced)

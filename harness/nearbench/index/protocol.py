@@ -1,5 +1,6 @@
 """What an index must offer, and what it may. An adapter needs no base class and no registration."""
 
+from pathlib import Path
 from typing import Annotated, Any, Protocol, TypeAlias, runtime_checkable
 
 from annotated_types import Ge
@@ -76,6 +77,15 @@ class ExpectingUpdates(Protocol):
 class HavingClients(Protocol):
     def client(self) -> Any:
         """What one thread calls `search` on, such as its own connection. If that has a `close`, it is called."""
+
+
+@runtime_checkable
+class Saving(Protocol):
+    def save(self, folder: Path) -> None:
+        """Write the library's own files, with no pickle, into this empty folder. It is renamed afterwards."""
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        """In place of `build`, on a new instance with the same parameters."""
 
 
 @runtime_checkable

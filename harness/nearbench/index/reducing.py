@@ -12,17 +12,25 @@ _LEAST_SIDE = 0.1
 
 
 class Reducer:
+    _columns: int
+    _project: Projection | None
+    _cuts: Array | None
+
     def __init__(self, vectors: Vectors, reductions: Reductions, metric: str, threads: int) -> None:
         reductions.check(*vectors.shape)
         self._columns = reductions.truncate or vectors.shape[1]
-        self._project: Projection | None = None
-        self._cuts: Array | None = None
+        self._project = None
+        self._cuts = None
         if reductions.pca:
             self._project = Projection(vectors[:, : self._columns], reductions.pca, metric, threads)
         if reductions.binary:
             sample = self(spaced_sample(vectors, _SAMPLED_ROWS))
             is_lopsided = np.abs((sample > 0).mean(axis=0) - 0.5) > 0.5 - _LEAST_SIDE
             self._cuts = np.where(is_lopsided, sample.mean(axis=0, dtype=np.float64), 0).astype(np.float32)
+
+    def use_threads(self, threads: int) -> None:
+        if self._project:
+            self._project.threads = threads
 
     def __call__(self, rows: Vectors) -> Array:
         rows = rows[:, : self._columns]

@@ -40,6 +40,14 @@ def find_signature(index: str | type) -> Signature:
     return signature_of(index, index.__name__)
 
 
+def loadable_name(signature: Signature) -> str:
+    """One by which another process finds the adapter, wherever it starts."""
+    adapter = signature.adapter
+    if signature.name in installed() or ":" in signature.name:
+        return anchored(signature.name, Path())
+    return f"{adapter.__module__}:{adapter.__qualname__}"
+
+
 def anchored(name: str, folder: Path) -> str:
     """`name`, with the file of a `file.py:Class` made absolute from `folder`."""
     place, _, attribute = name.rpartition(":")

@@ -127,6 +127,11 @@ class IndexSettings:
     build: BuildSettings
     search: SearchSettings
 
+    def as_params(self) -> Settings:
+        """The reverse of `split`."""
+        on_disk = Wrappers(rerank_on_disk=self.build.originals_on_disk).as_params()
+        return self.build.params | self.search.as_params() | self.build.reductions.as_params() | on_disk
+
     @classmethod
     def split(cls, params: Settings, search_names: Container[str]) -> "IndexSettings":
         """`params` are as a user gives them, and `search_names` are those that the adapter's `search` takes."""

@@ -21,6 +21,7 @@ from nearbench.index.protocol import (
     HavingClients,
     Inserting,
     PreparingFilters,
+    Saving,
     Served,
     Settings,
     TakingAttributes,
@@ -50,6 +51,7 @@ class Traits:
     deletes: bool = False
     expects_updates: bool = False
     has_clients: bool = False
+    saves: bool = False
 
     @property
     def runs_only_when_named(self) -> bool:
@@ -123,6 +125,7 @@ def signature_of(adapter: type, name: str) -> Signature:
         inserts=issubclass(adapter, Inserting),
         deletes=issubclass(adapter, Deleting),
         expects_updates=issubclass(adapter, ExpectingUpdates),
+        saves=issubclass(adapter, Saving),
         has_clients=issubclass(adapter, HavingClients),
     )
     if issubclass(adapter, Filtering):

@@ -51,12 +51,14 @@ class Bench:
 
         check(name, promise, **params)
 
-    def host(self, name: str, params: Settings, packed: bytes, metric: str, threads: int, most_rows: int) -> None:
+    def host(
+        self, name: str, params: Settings, packed: bytes, metric: str, threads: int, scaling: str, most_rows: int
+    ) -> None:
         """Build an index for the parent's own use. Its arrays come packed, for NumPy's pickles differ by version."""
         self._hosted = self._open.enter_context(create(name, **params))
         if most_rows:
             self._hosted.expect_updates(most_rows)
-        self._hosted.build(rows_among(unpack_arrays(packed), VECTORS), metric, threads)
+        self._hosted.build(rows_among(unpack_arrays(packed), VECTORS), metric, threads, scaling=scaling)
 
     def change_hosted(self, packed: bytes) -> None:
         """An insert if there are vectors, or else a delete."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import DENSE_METRICS
-from nearbench.index.conformance import changing, filtering, other_kinds, searching, sharing
+from nearbench.index.conformance import changing, filtering, other_kinds, saving, searching, sharing
 from nearbench.index.conformance.subject import Subject
 from nearbench.index.signature import Traits
 
@@ -23,6 +23,7 @@ _PROMISES: dict[str, Callable[[Subject], None]] = {
         *sharing.PROMISES,
         *filtering.PROMISES,
         *changing.PROMISES,
+        *saving.PROMISES,
         *other_kinds.PROMISES,
     )
 }
@@ -37,7 +38,9 @@ def applies(promise: str, traits: Traits) -> bool:
         return False
     if _PROMISES[promise] in filtering.PROMISES:
         return traits.filters
-    return {"inserted_rows": traits.inserts, "deleted_rows": traits.deletes}.get(promise, True)
+    return {"inserted_rows": traits.inserts, "deleted_rows": traits.deletes, "same_after_loading": traits.saves}.get(
+        promise, True
+    )
 
 
 def chosen_promises(promise: str | None) -> tuple[str, ...]:

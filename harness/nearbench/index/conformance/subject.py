@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,11 @@ class Subject(ExitStack):
         if will_change:
             index.expect_updates(len(self.vectors))
         index.build_prepared(vectors, metric, 1)
+        return index
+
+    def loaded(self, folder: Path) -> CheckedIndex:
+        index = self.enter_context(create(self._index, **self._params))
+        index.load(folder, 1)
         return index
 
     def by_metric(self, first_rows: int | None = None) -> Iterator[tuple[str, CheckedIndex]]:
