@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from nearbench.base.errors import InputError
 
+_Value = TypeVar("_Value")
 _UNITS = {
     "": 1,
     "k": 10**3,
@@ -89,3 +90,11 @@ def percent(value: float) -> str:
 
 def share(value: float) -> str:
     return "–" if math.isnan(value) else f"{value:.4f}"
+
+
+def parsed(name: str, parse: Callable[[Any], _Value], value: Any) -> _Value:
+    """With the name in any error."""
+    try:
+        return parse(value)
+    except InputError as error:
+        raise InputError(f"{name} {error}") from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate
-from nearbench.base.text import figure, size
+from nearbench.base.text import figure, parse_bytes, parse_latency, parse_seconds, parsed, size
 from nearbench.results.result import Measured
 from nearbench.worker.job import MEMORY_RESOLUTION
 
@@ -69,6 +69,14 @@ class Goal:
         costs = self._too_costly(result.build.sure_bytes, result.build.build_s)
         return self._poor_answers(result) + costs + self._too_late(result)
 
+    def closest(self, results: list[Measured]) -> Measured:
+        """One that does the job at too high a cost is closer than one that is cheap and does not."""
+
+        def shortfall(result: Measured) -> tuple[bool, float]:
+            return not self.good_enough(result), sum(miss.distance for miss in self.misses(result))
+
+        return min(results, key=shortfall)
+
     def excess(self, index_bytes: float, build_s: float) -> float:
         """How far over the limits of memory and build time, as a log ratio; 0 within them."""
         return sum(miss.distance for miss in self._too_costly(index_bytes, build_s))
@@ -125,3 +133,26 @@ class Goal:
 def _error_ratio(share: float, target: float) -> float:
     """The log of how many times more is wrong than the target allows. A target of 1 counts as 0.999."""
     return math.log((1.001 - share) / (1.001 - target))
+
+
+def make_goal(
+    objective: str,
+    recall: float | None,
+    accuracy: float | None,
+    max_memory: str | float | None,
+    max_build: str | float | None,
+    ndcg: float | None,
+    p99: str | None,
+    caution: float,
+) -> Goal:
+    """From limits as a user writes them."""
+    return Goal(
+        objective=objective,
+        recall=recall,
+        accuracy=accuracy,
+        max_memory=None if max_memory is None else parsed("max_memory", parse_bytes, max_memory),
+        max_build=None if max_build is None else parsed("max_build", parse_seconds, max_build),
+        caution=caution,
+        max_p99=None if p99 is None else parsed("p99", parse_latency, p99),
+        ndcg=ndcg,
+    )

@@ -112,6 +112,7 @@ class ScoredRun:
     name: str
     manifest: Manifest
     results: list[Result]  # of the points that finished
+    folder: Path = Path()  # that holds its store
 
     @property
     def measured(self) -> list[Measured]:
@@ -149,7 +150,7 @@ def score_manifest(store: Store, manifest: Manifest, name: str) -> ScoredRun:
             results.append(score(entry, outcome, truth(entry.truth)))
         elif outcome:
             results.append(_unmeasured(entry, outcome))
-    return ScoredRun(name, manifest, with_spread(results))
+    return ScoredRun(name, manifest, with_spread(results), store.folder.resolve())
 
 
 def score_run(folder: str | os.PathLike[str]) -> ScoredRun:

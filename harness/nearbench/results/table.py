@@ -11,10 +11,11 @@ from nearbench.base.intervals import Estimate
 from nearbench.base.text import spreadsheet_text
 from nearbench.results.point import KEY_COLUMNS
 from nearbench.results.result import Measured, Result
-from nearbench.results.scores import score_run
+from nearbench.results.scores import ScoredRun, score_run
 from nearbench.workloads.kinds import workload_kinds
 from nearbench.workloads.workload import PhaseFigures
 
+ORIGIN = "nearbench_run"
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
 _TEXTS = ["machine", "status", "error", "memory_method", "cpu", "blas", "versions", "log"]
 _COLUMNS = [
@@ -65,6 +66,13 @@ def results_table(results: Sequence[Result]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(_TEXTS + own_texts, "str"))
 
 
+def run_table(run: ScoredRun) -> pd.DataFrame:
+    """It remembers its run, so that `best` can rank its rows by more than their columns hold."""
+    table = results_table(run.results)
+    table.attrs[ORIGIN] = str(run.folder), run.manifest.number
+    return table
+
+
 def phases_table(results: Sequence[Result]) -> pd.DataFrame:
     """A row for each checkpoint or rate."""
     rows = [
@@ -80,7 +88,7 @@ def phases_table(results: Sequence[Result]) -> pd.DataFrame:
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """The DataFrame of a stored run's results.csv."""
-    return results_table(score_run(folder).results)
+    return run_table(score_run(folder))
 
 
 def safe_csv(table: pd.DataFrame) -> str:

@@ -48,11 +48,7 @@ def _winner(qualified: list[Measured], goal: Goal, is_complete: bool, is_ranked:
 
 
 def _closest(confirmed: list[Measured], goal: Goal, is_complete: bool) -> str:
-    def shortfall(result: Measured) -> tuple[bool, float]:
-        """One that does the job at too high a cost is closer than one that is cheap and does not."""
-        return not goal.good_enough(result), sum(miss.distance for miss in goal.misses(result))
-
-    closest = min(confirmed, key=shortfall)
+    closest = goal.closest(confirmed)
     described = f"The closest is {closest.point.name}, with {outline(closest)}"
     if not is_complete:
         misses = "; ".join(miss.words for miss in goal.misses(closest))

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,17 @@ import pandas as pd
 
 from nearbench.base.errors import InputError
 from nearbench.base.progress import progress
-from nearbench.base.text import parse_bytes, parse_latency, parse_seconds
+from nearbench.base.text import parse_seconds, parsed
 from nearbench.index.protocol import Settings
 from nearbench.report.publish import REPORT, RESULTS, Publisher
-from nearbench.results.goal import Goal
+from nearbench.results.goal import Goal, make_goal
 from nearbench.results.manifest import Tuning
 from nearbench.results.outputs import Outputs
 from nearbench.results.ranking import comparable, ranked
 from nearbench.results.result import Measured
 from nearbench.results.scores import score_manifest
 from nearbench.results.store import Store, latest_shown
-from nearbench.results.table import results_table
+from nearbench.results.table import run_table
 from nearbench.running.experiment import Experiment, IndexSpec, as_list
 from nearbench.running.journal import Journal
 from nearbench.running.loading import load_experiment
@@ -49,32 +49,16 @@ class Tuned:
     files: list[Path]
 
 
-def _parsed[Value](name: str, parse: Callable[[Any], Value], value: Any) -> Value:
-    try:
-        return parse(value)
-    except InputError as error:
-        raise InputError(f"{name} {error}") from None
-
-
-def make_goal(
-    objective: str,
-    recall: float | None,
-    accuracy: float | None,
-    max_memory: str | float | None,
-    max_build: str | float | None,
-    ndcg: float | None,
-) -> Goal:
-    if recall is None and accuracy is None and ndcg is None:
+def tuning_goal(options: Options, objective: str, **limits: Any) -> tuple[Goal, Options]:
+    """With no clients, p99 is a limit and no workload. `max_memory` limits the index, and not the worker."""
+    if all(limits[name] is None for name in ("recall", "accuracy", "ndcg")):
         raise InputError("tune needs a target; give --recall or --accuracy or --ndcg, such as --recall 0.95")
-    return Goal(
-        objective=objective,
-        recall=recall,
-        accuracy=accuracy,
-        max_memory=None if max_memory is None else _parsed("max_memory", parse_bytes, max_memory),
-        max_build=None if max_build is None else _parsed("max_build", parse_seconds, max_build),
-        caution=1,
-        ndcg=ndcg,
-    )
+    options = replace(options, max_memory=None)
+    if options.p99 is None or options.clients is not None:
+        return make_goal(objective, **limits, p99=None, caution=1), options
+    if len(as_list(options.p99)) != 1:
+        raise InputError("tune takes one limit on p99")
+    return make_goal(objective, **limits, p99=as_list(options.p99)[0], caution=1), replace(options, p99=None)
 
 
 def _plan(experiment: Experiment, goal: Goal) -> Plan:
@@ -119,18 +103,8 @@ def _best_toml(plan: Plan, winner: Measured, folder: Path) -> str:
     return experiment_toml(plan.experiment.model_copy(update={"index": [table]}), folder)
 
 
-def _with_single_limit(goal: Goal, options: Options) -> tuple[Goal, Options]:
-    """With no clients, p99 is a limit and no workload."""
-    limits = as_list(options.p99)
-    if len(limits) != 1:
-        raise InputError("tune takes one limit on p99")
-    return replace(goal, max_p99=_parsed("p99", parse_latency, limits[0])), replace(options, p99=None)
-
-
 def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options, goal: Goal, budget: Any) -> Tuned:
-    deadline = time.monotonic() + _parsed("the budget", parse_seconds, budget)
-    if options.p99 is not None and options.clients is None:
-        goal, options = _with_single_limit(goal, options)
+    deadline = time.monotonic() + parsed("the budget", parse_seconds, budget)
     experiment = load_experiment(source, options)
     store = Store(experiment.out_folder(out))
     Outputs(store).check_writable(RESULTS, REPORT)
@@ -172,7 +146,7 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         headline=manifest.tuning.headline,
         runners_up=[f"{result.point.name}: {outline(result)}" for result in qualified[1:4]],
         code=code,
-        results=results_table(scored.results),
+        results=run_table(scored),
         files=files,
     )
 
@@ -188,7 +162,7 @@ def tune(
     objective: str = "throughput",
     budget: str | float = 60,
     out: str | os.PathLike[str] | None = None,
-    index: OneOrMany[str] | None = None,
+    index: OneOrMany[str | dict[str, Any]] | None = None,
     queries: Any = None,
     label: Any = None,
     columns: Sequence[str] | None = None,
@@ -222,6 +196,8 @@ def tune(
     `max_memory` limits `index_bytes`. From `index` on, the keywords are those of `run`, but `p99` without `clients`
     is a limit on single queries. Ctrl-C gives the best so far.
     """
-    options = replace(Options.among(locals()), max_memory=None)  # the key of that name limits the worker
-    goal = make_goal(objective, recall, accuracy, max_memory, max_build, ndcg)
+    options = Options.among(locals())
+    goal, options = tuning_goal(
+        options, objective, recall=recall, accuracy=accuracy, ndcg=ndcg, max_memory=max_memory, max_build=max_build
+    )
     return run_tuner(source, out, options, goal, budget)
