@@ -22,6 +22,7 @@ printf 'rounds = 0\n[[dataset]]\nsource = "mnist"\n[[index]]\nname = "linear"\n'
   nearbench report results/quick --output quick.md
   nearbench diff results/quick results/quick
   nearbench tune table.parquet --recall 0.9 --index linear --index faiss --budget 5s
+  nearbench build iris --index cells --output iris_index
   nearbench knn table.jsonl
   nearbench truth iris --output iris.hdf5
   nearbench check faiss

@@ -12,6 +12,8 @@ from .base.janitor import Janitor as Janitor
 from .base.janitor import ScratchFolder as ScratchFolder
 from .base.kinds import unit_sparse_rows as unit_sparse_rows
 from .base.progress import progress as progress
+from .base.stowing import stow as stow
+from .base.stowing import unstow as unstow
 from .base.threads import in_parallel as in_parallel
 from .base.threads import split_evenly as split_evenly
 from .data.labelled import load_labelled as load_labelled
@@ -33,6 +35,7 @@ from .index.ladders import list_count as list_count
 from .index.ladders import probe_ladder as probe_ladder
 from .index.ladders import probes_by_depth as probes_by_depth
 from .index.ladders import with_and_without_rerank as with_and_without_rerank
+from .index.loading import load_index as load_index
 from .index.own_columns import OwnColumns as OwnColumns
 from .index.protocol import Count as Count
 from .index.protocol import Index as Index
@@ -45,6 +48,7 @@ from .knn.estimators import KNNRegressor as KNNRegressor
 from .knn.study import knn_study as knn_study
 from .report.rebuild import write_report as write_report
 from .report.run import run as run
+from .results.choosing import best as best
 from .results.diff import diff as diff
 from .results.table import load_results as load_results
 from .running.placing import check as check

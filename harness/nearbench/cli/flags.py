@@ -1,6 +1,7 @@
 """The flags that several commands share, and their values as the library takes them."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,7 +48,10 @@ P99 = Annotated[
 Attributes = Annotated[str | None, Option(help="A table of columns for filters, with a row for each row of SOURCE.")]
 QueryAttributes = Annotated[str | None, Option(help="The same for the queries, where they have a file of their own.")]
 Indexes = Annotated[list[str] | None, Option("--index", help="Only this index: a name or file.py:Class. Repeatable.")]
-Params = Annotated[list[str] | None, Option("--param", help="A parameter of the index, as name=value. Repeatable.")]
+Params = Annotated[
+    list[str] | None,
+    Option("--param", help="A parameter of the index, as name=value. run takes name=[1,2]. Repeatable."),
+]
 
 _LISTS_OF_TEXT = ("columns", "metric", "scaling", "weights", "relation", "updates", "p99")
 _LISTS_OF_NUMBERS = ("k", "threads", "keep", "clients")
@@ -70,6 +74,17 @@ def options_from(context: Context) -> Options:
     for name in ("index", "where"):
         flags[name] = flags.get(name) or None
     return Options.among(flags)
+
+
+def options_with_params(context: Context) -> Options:
+    """`--param` makes a table of the one `--index`."""
+    options = options_from(context)
+    params = params_from(context.params["param"])
+    if not params:
+        return options
+    if len(options.index or ()) != 1 or "name" in params:
+        raise InputError("--param gives the parameters of one --index; for several, write an experiment file")
+    return replace(options, index=[{"name": options.index[0]} | params])
 
 
 def params_from(pairs: list[str] | None) -> dict[str, Any]:

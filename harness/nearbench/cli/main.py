@@ -15,10 +15,10 @@ from nearbench import __version__
 from nearbench.base.errors import Failure, InputError
 from nearbench.base.secrets import hide_text
 from nearbench.base.text import printable
-from nearbench.cli import check, diff, knn, listing, report, run, truth, tune
+from nearbench.cli import build, check, diff, knn, listing, report, run, truth, tune
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, report.report, diff.diff, knn.knn, tune.tune, truth.truth, check.check):
+for command in (run.run, report.report, diff.diff, knn.knn, tune.tune, build.build, truth.truth, check.check):
     app.command()(command)
 app.command("list")(listing.list_everything)
 

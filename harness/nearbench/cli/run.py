@@ -18,6 +18,7 @@ def run(
     k: flags.K = None,
     threads: flags.Threads = None,
     index: flags.Indexes = None,
+    param: flags.Params = None,
     where: flags.Where = None,
     keep: flags.Keep = None,
     relation: flags.Relation = None,
@@ -39,7 +40,7 @@ def run(
     from nearbench.cli.summary import show_run
     from nearbench.report.run import run_experiment
 
-    finished = run_experiment(source, out, flags.options_from(context), force, scheduler)
+    finished = run_experiment(source, out, flags.options_with_params(context), force, scheduler)
     show_run(finished.scored)
     show_written(finished.files)
     statuses = {result.status for result in finished.scored.results}

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -40,11 +39,11 @@ def tune(
     seed: flags.Seed = None,
 ) -> None:
     """Find the best index within limits; write best.toml and report.html."""
-    from nearbench.tuning.tune import make_goal, run_tuner
+    from nearbench.tuning.tune import run_tuner, tuning_goal
 
-    goal = make_goal(objective, recall, accuracy, max_memory, max_build, ndcg)
-    # Here --max-memory limits the index. The experiment's key of that name limits the worker.
-    tuned = run_tuner(source, out, replace(flags.options_from(context), max_memory=None), goal, budget)
+    limits = {"recall": recall, "accuracy": accuracy, "ndcg": ndcg, "max_memory": max_memory, "max_build": max_build}
+    goal, options = tuning_goal(flags.options_from(context), objective, **limits)
+    tuned = run_tuner(source, out, options, goal, budget)
     show(tuned.headline, bold=True)
     if tuned.runners_up:
         show()

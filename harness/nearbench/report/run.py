@@ -13,7 +13,7 @@ from nearbench.report.publish import REPORT, RESULTS, Publisher
 from nearbench.results.outputs import Outputs
 from nearbench.results.scores import ScoredRun, score_manifest
 from nearbench.results.store import Store
-from nearbench.results.table import results_table
+from nearbench.results.table import run_table
 from nearbench.running.journal import Journal
 from nearbench.running.loading import load_experiment
 from nearbench.running.options import OneOrMany, Options
@@ -51,7 +51,7 @@ def run(
     source: Any,
     out: str | os.PathLike[str] | None = None,
     *,
-    index: OneOrMany[str] | None = None,
+    index: OneOrMany[str | dict[str, Any]] | None = None,
     queries: Any = None,
     label: Any = None,
     columns: Sequence[str] | None = None,
@@ -86,9 +86,9 @@ def run(
     """Run a matrix, write `results.csv` and `report.html` in `out`, and return the results.
 
     `source` is an experiment file, a dataset's name, a data file, an array or a DataFrame. `index` names
-    the indexes to run. From `queries` to `rounds`, the keywords are keys of an experiment file, and
-    override it. Points that `out` already holds are not measured again, unless `force` is set.
+    the indexes to run, or gives `[[index]]` tables as dicts. From `queries` to `rounds`, the keywords are keys of an
+    experiment file, and override it. Points that `out` already holds are not measured again, unless `force` is set.
     `scheduler` is the address of a Dask scheduler.
     """
     finished = run_experiment(source, out, Options.among(locals()), force, scheduler)
-    return results_table(finished.scored.results)
+    return run_table(finished.scored)

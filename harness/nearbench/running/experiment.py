@@ -66,12 +66,18 @@ class DatasetSpec(Strict):
     def title(self) -> str:
         return self.name or name_of(self.source) or "data"
 
-    def load(self, seed: int, for_study: bool = False, tested: tuple[str, ...] = ()) -> Dataset:
+    def load(
+        self, seed: int, for_study: bool = False, tested: tuple[str, ...] = (), keeps_every_row: bool = False
+    ) -> Dataset:
         request = replace(request_for(self.label, self.columns, for_study, self.bits), tested=tested)
         companions = Companions(self.neighbors, self.attributes, self.query_attributes, self.qrels, self.id)
         if for_study:
             companions = Companions(self.neighbors, id=self.id)
-        data = load(self.source, self.queries, self.label, request, self.holdout, seed, companions)
+        holdout = self.holdout
+        if keeps_every_row:
+            companions = Companions(id=self.id)
+            holdout = 0
+        data = load(self.source, self.queries, self.label, request, holdout, seed, companions)
         data.name = self.title
         return data
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import threading
 import weakref
 from types import NoneType
@@ -54,7 +55,9 @@ class HostedIndex:
     def expect_updates(self, most_rows: int) -> None:
         self._most_rows = check_count(most_rows, "most_rows")
 
-    def build(self, vectors: Any, metric: str = "euclidean", threads: int | None = None) -> None:
+    def build(
+        self, vectors: Any, metric: str = "euclidean", threads: int | None = None, *, scaling: str = "none"
+    ) -> None:
         threads = thread_count(threads)
         check_metric(metric)
         matrix = as_kind(vectors, metric, "vectors")
@@ -69,7 +72,7 @@ class HostedIndex:
         weakref.finalize(self, self._worker.stop)
         try:
             packed = pack_arrays(as_arrays(matrix, VECTORS))
-            self._call("host", (self._name, self._params, packed, metric, threads, self._most_rows), NoneType)
+            self._call("host", (self._name, self._params, packed, metric, threads, scaling, self._most_rows), NoneType)
         except BaseException:
             self.close()
             raise
@@ -83,6 +86,12 @@ class HostedIndex:
     def delete(self, ids: Any) -> None:
         self._check_built()
         self._call("change_hosted", (pack_arrays({IDS: as_ids(ids)}),), NoneType)
+
+    def check_can_save(self) -> None:
+        raise Unsupported(f"{self._name} runs in an environment of its own, and can be saved only from inside that")
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        self.check_can_save()
 
     def client(self) -> Self:
         """Clients take turns, for the worker answers one call at a time."""

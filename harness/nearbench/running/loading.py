@@ -42,9 +42,14 @@ def load_experiment(source: Any, options: Options) -> Experiment:
     origin = Path(source) if is_file(source) and Path(source).suffix.lower() == ".toml" else None
     document: Settings = _read_file(origin) if origin else {"dataset": [{"source": source}]}
     given = options.given()
-    only = as_list(given.pop("index", []))
+    indexes = as_list(given.pop("index", []))
+    only = [each.get("name", 0) if isinstance(each, dict) else each for each in indexes]
     if not all(isinstance(name, str) for name in only):
-        raise InputError("index must be names, such as 'file.py:Class', that a fresh process can load")
+        raise InputError(
+            "index must be names, such as 'file.py:Class', that a fresh process can load, or dicts with such a name"
+        )
+    if tables := [each for each in indexes if isinstance(each, dict)]:
+        given["index"] = _with_tables(document.get("index", []), tables)
     for_datasets = {key: given.pop(key) for key in DatasetSpec.model_fields if key in given}
     for_study = {key: given.pop(key) for key in StudySpec.model_fields if key in given}
     if for_study and isinstance(document.get("knn", {}), dict):
@@ -60,6 +65,20 @@ def load_experiment(source: Any, options: Options) -> Experiment:
             _anchor_paths(spec, origin, number)
         experiment.dataset[number] = _validated(DatasetSpec, dict(spec) | for_datasets, "")
     return experiment
+
+
+def _with_tables(own: Any, tables: list[Settings]) -> list[Settings]:
+    """The caller's tables replace the file's own for the same index."""
+    names = [table["name"] for table in tables]
+    kept = [table for table in as_list(own) if not isinstance(table, dict) or table.get("name") not in names]
+    return kept + [{key: as_plain(value) for key, value in table.items()} for table in tables]
+
+
+def as_plain(value: Any) -> Any:
+    """As TOML could hold it, where a notebook gives a range, a tuple or NumPy's numbers."""
+    if isinstance(value, list | tuple | range):
+        return list(map(as_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _workload_tables(given: Settings) -> list[Settings]:

@@ -46,7 +46,7 @@ class Options:
     weights: Any = None
     folds: Any = None
     repeats: Any = None
-    # The names of the only indexes to run.
+    # The only indexes to run: names, or [[index]] tables.
     index: Any = None
 
     @classmethod

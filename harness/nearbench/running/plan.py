@@ -141,7 +141,7 @@ def make_plan(experiment: Experiment, shows_shrinking: bool = False) -> Plan:
     workloads = _workloads(experiment)
     tables = experiment.chosen_tables
     descriptions = _describe_tables(experiment, tables)
-    problems = _problems(experiment, workloads)
+    problems = _problems(experiment)
     datasets = [problem.source.data for problem in problems]
     workloads = list(
         dict.fromkeys(each for workload in workloads or [_usual(datasets)] for each in workload.on(datasets))
@@ -170,7 +170,12 @@ def single_problem(experiment: Experiment, command: str) -> Problem:
     spec = experiment.only_dataset(command)
     if len(experiment.metrics_of(spec, [])) > 1 or len(experiment.scalings_of(spec, [])) > 1:
         raise InputError(f"{experiment.where}{command} takes one metric and one scaling")
-    return _problems(experiment, _workloads(experiment), every_query=True)[0]
+    return _problems(experiment, every_query=True)[0]
+
+
+def tested_columns(experiment: Experiment) -> tuple[str, ...]:
+    """Those that its filters name, and that are therefore no coordinates."""
+    return tuple(name for workload in _workloads(experiment) for name in workload.tested_columns)
 
 
 def _shape(problem: Problem, k: int, may_shrink: bool) -> Shape:
@@ -253,11 +258,11 @@ def _workloads(experiment: Experiment) -> list[Workload]:
     return workloads
 
 
-def _problems(experiment: Experiment, workloads: list[Workload], every_query: bool = False) -> list[Problem]:
+def _problems(experiment: Experiment, every_query: bool = False) -> list[Problem]:
     problems: dict[tuple[str, str, str], Problem] = {}
     sources: dict[str, Source] = {}
     for spec in experiment.dataset:
-        data = spec.load(experiment.seed, tested=tuple(name for each in workloads for name in each.tested_columns))
+        data = spec.load(experiment.seed, tested=tested_columns(experiment))
         if data.labels is not None and data.query_labels is None:
             data.notes.append("the queries have no labels, so there is no accuracy")
         source = Source(data, spec.task, experiment.seed, every_query)
