@@ -11,7 +11,8 @@ from nearbench.results.result import Measured
 from nearbench.results.scores import ScoredRun
 from nearbench.workloads.filter import FILTER_MS, SHARE_SHORT
 
-_MOST_ROWS = 60
+_MOST_POINTS = 10  # beyond this, each index gets one line
+_MOST_REMARKS = 60
 
 
 def _filter_cells(result: Measured) -> list[str]:
@@ -21,7 +22,7 @@ def _filter_cells(result: Measured) -> list[str]:
 
 def _show_points(group: Group) -> None:
     results = group.measured
-    if len(results) > _MOST_ROWS:
+    if len(results) > _MOST_POINTS:
         show(
             f"Each index's fastest point at recall 0.95, or else its most accurate; results.csv has all {len(results)}."
         )
@@ -58,7 +59,7 @@ def _show_remarks(group: Group) -> None:
     for result in group.results:
         if remark := remarks(result):
             names_by_remark.setdefault(remark, []).append(group.name(result))
-    for remark, names in list(names_by_remark.items())[:_MOST_ROWS]:
+    for remark, names in list(names_by_remark.items())[:_MOST_REMARKS]:
         show(f"! {listed(names, 1)}: {remark[:400]}")
 
 
@@ -80,6 +81,8 @@ def show_run(run: ScoredRun) -> None:
     groups = groups_of([run])
     for group in groups:
         show(group.title, bold=True)
+        show(conclusion(group), bold=True)
+        show()
         if group.measured:
             _show_points(group)
         _show_remarks(group)
@@ -87,8 +90,6 @@ def show_run(run: ScoredRun) -> None:
         if group.measured and not busy_warning(group.measured):
             _show_winners(group)
             show()
-        show(conclusion(group), bold=True)
-        show()
     for sweep in sweeps_of(groups):
         show(sweep.title, bold=True)
         show(" ".join(findings(sweep)))
