@@ -37,7 +37,8 @@ class Annoy:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         self.are_bits = metric == "hamming"
-        self.index = annoy.AnnoyIndex(len(self._listed(vectors[0])), METRICS.get(metric, metric))
+        self.metric = METRICS.get(metric, metric)
+        self.index = annoy.AnnoyIndex(len(self._listed(vectors[0])), self.metric)
         self.threads = threads
         self.index.set_seed(self.seed)
         # Last row first, so that Annoy allocates once. It reads lists faster than arrays.
@@ -48,6 +49,20 @@ class Annoy:
     def _listed(self, row: Vectors) -> list[float] | list[int]:
         """It takes bits one by one, and packs them itself."""
         return (np.unpackbits(row.view(np.uint8)) if self.are_bits else row).tolist()
+
+    def recipe(self) -> str:
+        return f"""
+            import annoy
+
+            index = annoy.AnnoyIndex(vectors.shape[1], {self.metric!r})
+            index.set_seed({self.seed})
+            for number, row in enumerate(vectors):
+                index.add_item(number, row.tolist())
+            index.build({self.trees}, n_jobs={self.threads})
+
+            def search(queries, k, search_k=-1):
+                return [index.get_nns_by_vector(query.tolist(), k, search_k) for query in queries]
+        """
 
     def save(self, folder: Path) -> None:
         self.index.save(str(folder / "index.ann"))

@@ -13,12 +13,14 @@ from nearbench import (
     Where,
     as_many_as_found,
     effort_ladder,
+    keywords,
     padded,
     stow,
     unstow,
 )
 
 METRICS = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
+USUAL_EFFORT = 64
 
 
 class Notes(NamedTuple):
@@ -53,6 +55,20 @@ class Hnswlib:
             self.index.mark_deleted(number)
         self.live -= len(ids)
 
+    def recipe(self) -> str:
+        return f"""
+            import hnswlib
+
+            index = hnswlib.Index({self.index.space!r}, vectors.shape[1])
+            index.init_index(len(vectors), {keywords(self.options)})
+            index.set_num_threads({self.index.num_threads})
+            index.add_items(vectors)
+
+            def search(queries, k, ef_search={USUAL_EFFORT}):
+                index.set_ef(ef_search)
+                return index.knn_query(queries, k)[0]
+        """
+
     def save(self, folder: Path) -> None:
         self.index.save_index(str(folder / "index.bin"))
         stow(Notes(self.index.dim, self.live), folder, "notes")
@@ -64,14 +80,14 @@ class Hnswlib:
         self.index.set_num_threads(threads)
         self.effort = SharedSetting()
 
-    def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = USUAL_EFFORT) -> Ids:
         with self.effort.at(ef_search, self.index.set_ef):
             return as_many_as_found(lambda rows, count: self.index.knn_query(rows, count)[0], queries, k, RuntimeError)
 
     def prepare_filter(self, where: Where) -> object:
         return where.mask.tobytes().__getitem__
 
-    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = 64) -> Ids:
+    def search_where(self, queries: Vectors, k: int, where: Where, *, ef_search: Count = USUAL_EFFORT) -> Ids:
         def search(rows: Vectors, count: int) -> Ids:
             # The filter needs the GIL, so its authors advise one thread.
             return self.index.knn_query(rows, count, num_threads=1, filter=where.form)[0]

@@ -34,6 +34,7 @@ MISFITS = (psycopg.DataError, psycopg.errors.UndefinedObject, psycopg.errors.Pro
 # Wider rows than this can be indexed only in half precision.
 MOST_FULL_COLUMNS = 2000
 MOST_EF_SEARCH = 1000
+SCAN_ORDERS = {"hnsw": "strict_order", "ivfflat": "relaxed_order"}
 TEMPORARY = "pg_temp.nearbench"
 # Autovacuum passes over temporary tables. By default, it cleans others when this share of their rows is dead.
 MOST_DEAD = 0.2
@@ -123,10 +124,35 @@ class Pgvector:
             for row in zip(*columns, strict=True):
                 stream.write_row(row)
 
+    def _index_clause(self) -> str:
+        clause = f"USING {self.method} (embedding {self.storage}_{self.operators}_ops)"
+        return f"{clause} WITH ({self.options})" if self.options else clause
+
     def _create_index(self, table: str) -> None:
-        index = f"CREATE INDEX {table.removeprefix('pg_temp.')}_index ON {table} USING {self.method}"
-        index += f" (embedding {self.storage}_{self.operators}_ops)"
-        self.server.execute(f"{index} WITH ({self.options})" if self.options else index)
+        self.server.execute(f"CREATE INDEX {table.removeprefix('pg_temp.')}_index ON {table} {self._index_clause()}")
+
+    def recipe(self) -> str:
+        knob, usual, value = (
+            ("ef_search", 40, "max(ef_search, k)") if self.method == "hnsw" else ("probes", 1, "probes")
+        )
+        scanning = f"SET {self.method}.iterative_scan = {SCAN_ORDERS[self.method]}; " if self.scans_on else ""
+        return f"""
+            import psycopg
+
+            server = psycopg.connect(autocommit=True)  # by the PG* variables
+            server.execute("CREATE TABLE items {self.layout}")
+            server.execute("ALTER TABLE items ALTER embedding SET STORAGE PLAIN")
+            with server.cursor().copy("COPY items (id, embedding) FROM STDIN") as stream:
+                for number, row in enumerate(vectors):
+                    stream.write_row([number, str(row.tolist())])
+            server.execute("CREATE INDEX ON items {self._index_clause()}")
+            server.execute("{scanning}SET enable_seqscan = off")
+
+            def search(queries, k, {knob}={usual}):
+                server.execute("SELECT set_config('{self.method}.{knob}', %s, false)", [str({value})])
+                select = "SELECT id FROM items ORDER BY embedding {self.operator} %s::{self.storage} LIMIT %s"
+                return [[row[0] for row in server.execute(select, [str(query.tolist()), k])] for query in queries]
+        """
 
     def insert(self, ids: Ids, vectors: Vectors) -> None:
         self._copy_in({}, ids.tolist(), vectors)
@@ -181,7 +207,7 @@ class Pgvector:
         self._set(client_connection_check_interval=500, enable_seqscan="off", jit="off")
         self.scans_on = [int(part) for part in found[0].split(".")[:2]] >= [0, 8]
         if self.scans_on:  # until it has k rows
-            self._set(**{"hnsw.iterative_scan": "strict_order", "ivfflat.iterative_scan": "relaxed_order"})
+            self._set(**{f"{method}.iterative_scan": order for method, order in SCAN_ORDERS.items()})
         self.vector_type = kind.oid
 
     def _make_room(self, rows: int, vector_bytes: int) -> None:

@@ -3,7 +3,18 @@ from typing import Any, Literal
 
 import rabitqlib
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, effort_ladder, list_count, probe_ladder, widened
+from nearbench import (
+    Count,
+    Ids,
+    Settings,
+    Unsupported,
+    Vectors,
+    effort_ladder,
+    keywords,
+    list_count,
+    probe_ladder,
+    widened,
+)
 
 METRICS: dict[str, Any] = {"euclidean": "l2", "cosine": "cosine", "inner_product": "ip"}
 KINDS: dict[str, Any] = {"symphonyqg": rabitqlib.SymqgIndex, "ivf": rabitqlib.IvfIndex, "hnsw": rabitqlib.HnswIndex}
@@ -31,12 +42,14 @@ class Rabitq:
         self.options: dict[str, Any] = {name: value for name, value in given.items() if value} | {"seed": seed}
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
+        self.padding = max(0, LEAST_COLUMNS - vectors.shape[1])
         vectors = widened(vectors, LEAST_COLUMNS)
         kind = KINDS[self.method]
         defaults = {"num_clusters": list_count(len(vectors), 4)} if self.method == "ivf" else {}
         self.threads = threads
+        self.arguments = {"metric": METRICS[metric]} | defaults | self.options
         try:
-            self.index = kind(vectors.shape[1], metric=METRICS[metric], **defaults | self.options)
+            self.index = kind(vectors.shape[1], **self.arguments)
             self.index.add(vectors, num_threads=threads)
         except (TypeError, ValueError) as error:
             reason = "it has no such setting" if isinstance(error, TypeError) else error
@@ -54,6 +67,21 @@ class Rabitq:
     def _check_changeable(self) -> None:
         if self.method == "symphonyqg":
             raise Unsupported("a SymphonyQG graph cannot change")
+
+    def recipe(self) -> str:
+        rows = f"np.pad({{}}, ((0, 0), (0, {self.padding})))" if self.padding else "{}"
+        knob = "nprobe" if self.method == "ivf" else "ef_search"
+        return f"""
+            import numpy as np
+            import rabitqlib
+
+            rows = {rows.format("vectors")}  # it needs at least {LEAST_COLUMNS} columns
+            index = rabitqlib.{KINDS[self.method].__name__}(rows.shape[1], {keywords(self.arguments)})
+            index.add(rows, num_threads={self.threads})
+
+            def search(queries, k, {knob}=None):
+                return index.search({rows.format("queries")}, k, {knob}, num_threads={self.threads})[0]
+        """
 
     def save(self, folder: Path) -> None:
         self.index.save(str(folder / "index.rabitq"))

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, SharedSetting, Unsupported, Vectors, effort_ladder
+from nearbench import Count, Ids, Settings, SharedSetting, Unsupported, Vectors, effort_ladder, keywords
 
 if sys.platform == "linux":
     # usearch exports its own copy of this library, and a FAISS that binds to that copy crashes.
@@ -14,6 +14,7 @@ if sys.platform == "linux":
 from usearch.index import Index
 
 METRICS = {"euclidean": "l2sq", "cosine": "cos", "inner_product": "ip", "hamming": "hamming"}
+USUAL_EFFORT = 64
 
 
 class Usearch:
@@ -32,7 +33,8 @@ class Usearch:
         options = self.options | {"ndim": vectors.shape[1]}
         if metric == "hamming":
             options |= {"dtype": "b1", "ndim": 8 * vectors.shape[1]}
-        self.index = Index(metric=METRICS[metric], **options)
+        self.metric = METRICS[metric]
+        self.index = Index(metric=self.metric, **options)
         self.threads = threads
         self.effort = SharedSetting()
         self.insert(np.arange(len(vectors)), vectors)
@@ -46,6 +48,19 @@ class Usearch:
     def _set_effort(self, effort: int) -> None:
         self.index.expansion_search = effort
 
+    def recipe(self) -> str:
+        return f"""
+            import numpy as np
+            from usearch.index import Index
+
+            index = Index(ndim=vectors.shape[1], metric={self.metric!r}, {keywords(self.options)})
+            index.add(np.arange(len(vectors)), vectors, threads={self.threads})
+
+            def search(queries, k, ef_search={USUAL_EFFORT}):
+                index.expansion_search = ef_search
+                return index.search(queries, k, threads={self.threads}).keys.reshape(len(queries), -1)
+        """
+
     def save(self, folder: Path) -> None:
         self.index.save(str(folder / "index.usearch"))
 
@@ -55,7 +70,7 @@ class Usearch:
         self.threads = threads
         self.effort = SharedSetting()
 
-    def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
+    def search(self, queries: Vectors, k: int, *, ef_search: Count = USUAL_EFFORT) -> Ids:
         with self.effort.at(ef_search, self._set_effort):
             matches = self.index.search(queries, k, threads=min(self.threads, len(queries)))
         ids = np.full((len(queries), k), -1)

@@ -26,6 +26,7 @@ from .index.helpers import as_many_as_found as as_many_as_found
 from .index.helpers import check_expected as check_expected
 from .index.helpers import check_fits_half as check_fits_half
 from .index.helpers import far_from_zero as far_from_zero
+from .index.helpers import keywords as keywords
 from .index.helpers import padded as padded
 from .index.helpers import pool_size as pool_size
 from .index.helpers import widened as widened

@@ -37,6 +37,7 @@ from nearbench_adapters.faiss.parts import (
     set_build_effort,
     skip_polysemous_training,
 )
+from nearbench_adapters.faiss.recipe import recipe
 from nearbench_adapters.faiss.selector import Selector
 
 METRICS = {
@@ -152,6 +153,10 @@ class Faiss:
             raise Unsupported(f"{self.factory!r} is for bits; give it the metric hamming, or set binary = true")
         kind = InputError if "could not parse" in reason else Unsupported
         raise kind(f"FAISS cannot make {self.factory!r} for {columns} columns and {self.metric}: {reason}")
+
+    def recipe(self) -> str:
+        is_cosine = self.metric == "cosine"
+        return recipe(self.index, self.factory, self.ef_construction, self.threads, is_cosine, self.shift is not None)
 
     def save(self, folder: Path) -> None:
         write = faiss.write_index_binary if self.metric == "hamming" else faiss.write_index

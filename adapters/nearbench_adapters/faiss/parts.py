@@ -15,16 +15,24 @@ _CENTRING = (faiss.PCAMatrix, faiss.CenteringTransform, faiss.ITQTransform)
 _TAKE_ANY_METRIC = (faiss.IndexFlat, faiss.IndexHNSW, faiss.IndexIDMap)
 
 
-def _parts(index: Any, with_quantizers: bool = True) -> Iterator[Any]:
-    """The index and those inside it, outermost first. A quantizer only chooses the lists to scan."""
-    yield index
+def named_parts(index: Any, with_quantizers: bool = True, name: str = "index") -> Iterator[tuple[str, Any]]:
+    """The index and those inside it, outermost first, each after the Python that reaches it.
+
+    A quantizer only chooses the lists to scan.
+    """
+    yield name, index
     members = ["index", "base_index", "refine_index", "storage"]
     if with_quantizers:
         members.append("quantizer")
     for member in members:
         inner = getattr(index, member, None)
         if isinstance(inner, faiss.Index):
-            yield from _parts(faiss.downcast_index(inner), with_quantizers)
+            inner_name = f"faiss.downcast_index({name}.{member})"
+            yield from named_parts(faiss.downcast_index(inner), with_quantizers, inner_name)
+
+
+def _parts(index: Any, with_quantizers: bool = True) -> Iterator[Any]:
+    return (part for _, part in named_parts(index, with_quantizers))
 
 
 def ranks_by(index: Any, metric: int) -> bool:
@@ -94,6 +102,7 @@ def set_build_effort(index: Any, effort: int) -> None:
 @dataclass(frozen=True)
 class Knob:
     owner: Any
+    path: str  # the Python that reaches the owner
     attribute: str
     default: float
 
@@ -104,12 +113,14 @@ class Knob:
 def knobs_of(index: Any) -> dict[str, Knob]:
     """By our name for each search parameter, the outermost part that has it."""
     knobs: dict[str, Knob] = {}
-    for part in _parts(index):
-        places = {"nprobe": (part, "nprobe"), "k_factor": (part, "k_factor")}
-        places["ef_search"] = (
-            (part.nsg, "search_L") if hasattr(part, "nsg") else (getattr(part, "hnsw", None), "efSearch")
-        )
-        for name, (owner, attribute) in places.items():
+    for path, part in named_parts(index):
+        graph, effort = ("nsg", "search_L") if hasattr(part, "nsg") else ("hnsw", "efSearch")
+        places = {
+            "nprobe": (part, path, "nprobe"),
+            "k_factor": (part, path, "k_factor"),
+            "ef_search": (getattr(part, graph, None), f"{path}.{graph}", effort),
+        }
+        for name, (owner, owners_path, attribute) in places.items():
             if name not in knobs and hasattr(owner, attribute):
-                knobs[name] = Knob(owner, attribute, getattr(owner, attribute))
+                knobs[name] = Knob(owner, owners_path, attribute, getattr(owner, attribute))
     return knobs

@@ -50,6 +50,10 @@ def tune(
         show("Runners-up:")
     for place, line in enumerate(tuned.runners_up, 2):
         show(f"{place}. {line}")
+    if tuned.library_code:
+        show()
+        show("With the library alone:")
+        show_code(tuned.library_code)
     if tuned.code:
         show()
         show_code(tuned.code)

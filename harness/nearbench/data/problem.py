@@ -95,6 +95,13 @@ class Problem:
         return "bits" if self.kind == "bits" else f"{self.kind} rows"
 
     @cached_property
+    def is_as_given(self) -> bool:
+        """Whether indexes get the source's own dense values, but for rounding to float32."""
+        data = self.source.data
+        is_plain = self.kind == "dense" and self.scaling == "none" and not data.bits
+        return is_plain and shift_for(data.vectors, self.metric) is None
+
+    @cached_property
     def _scaled(self) -> tuple[Array, Array]:
         data = self.source.data
         queries = rows_for(data, data.queries[self.source.order], self.metric)

@@ -1,7 +1,7 @@
 """Chores that several adapters share, and the shift that the facade applies for all of them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -113,3 +113,8 @@ def shift_for(vectors: Array, metric: str) -> Array | None:
         raise InputError("the values are all within ±1e-33, too small for the float32 that indexes take; scale them")
     # A repeated value, such as a filler of 0 or 1e9, has no detail to lose.
     return far_from_zero(vectors, metric, spreads=64, distinct=True)
+
+
+def keywords(settings: Mapping[str, object]) -> str:
+    """As the keyword arguments of a call in Python."""
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items())

@@ -89,6 +89,15 @@ class Saving(Protocol):
 
 
 @runtime_checkable
+class GivingRecipe(Protocol):
+    def recipe(self) -> str:
+        """After a `build` of dense rows: the same in the library's own calls.
+
+        It is Python that builds from `vectors`, and defines `search(queries, k, ...)` with the search parameters.
+        """
+
+
+@runtime_checkable
 class Closing(Protocol):
     def close(self) -> None:
         """Release what the garbage collector cannot. It is also called after a build that failed."""

@@ -18,6 +18,7 @@ from nearbench.index.protocol import (
     Deleting,
     ExpectingUpdates,
     Filtering,
+    GivingRecipe,
     HavingClients,
     Inserting,
     PreparingFilters,
@@ -52,6 +53,7 @@ class Traits:
     expects_updates: bool = False
     has_clients: bool = False
     saves: bool = False
+    gives_recipe: bool = False
 
     @property
     def runs_only_when_named(self) -> bool:
@@ -126,6 +128,7 @@ def signature_of(adapter: type, name: str) -> Signature:
         deletes=issubclass(adapter, Deleting),
         expects_updates=issubclass(adapter, ExpectingUpdates),
         saves=issubclass(adapter, Saving),
+        gives_recipe=issubclass(adapter, GivingRecipe),
         has_clients=issubclass(adapter, HavingClients),
     )
     if issubclass(adapter, Filtering):

@@ -109,7 +109,7 @@ def advice(group: Group, findings: Sequence[str] = ()) -> str:
     scan = group.scan
     if not any(result.speed.rate.value for result in group.measured):
         return " ".join(["No index keeps its p99 within the limit at any rate that was tried.", *findings])
-    is_instant = scan is not None and "latency" in group.objectives and scan.speed.latency_p50_ms.value < _INSTANT_MS
+    is_instant = _scan_is_instant(group)
     if scan and is_instant:
         sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(scan, 'latency')}."]
         sentences += _outside_note(group, scan, Goal("latency", _LEVELS[0]))
@@ -122,6 +122,24 @@ def advice(group: Group, findings: Sequence[str] = ()) -> str:
     if not is_instant:
         sentences += missing_note(group.measured, group.manifests)
     return " ".join(sentences)
+
+
+def _scan_is_instant(group: Group) -> bool:
+    scan = group.scan
+    return scan is not None and "latency" in group.objectives and scan.speed.latency_p50_ms.value < _INSTANT_MS
+
+
+def _first_verdict(group: Group, objective: str) -> tuple[Verdict, Goal]:
+    goals = [Goal(objective, level) for level in _LEVELS]
+    return next((found, goal) for goal in goals if (found := verdict(group.measured, goal)))
+
+
+def advised(group: Group) -> list[Measured]:
+    """The points that `advice` recommends, for a group that can be ranked."""
+    if group.scan and _scan_is_instant(group):
+        return [group.scan]
+    verdicts = [_first_verdict(group, objective) for objective in group.objectives]
+    return list(dict.fromkeys(sensible_scan(group, found, goal) or found.winner for found, goal in verdicts))
 
 
 def _blas_notes(winners: list[Measured]) -> list[str]:
@@ -150,11 +168,8 @@ def sensible_scan(group: Group, found: Verdict, goal: Goal) -> Measured | None:
 
 
 def _advice_for(group: Group, objective: str) -> list[str]:
-    for level in _LEVELS:
-        goal = Goal(objective, level)
-        if found := verdict(group.measured, goal):
-            break
-    assert found
+    found, goal = _first_verdict(group, objective)
+    level = goal.recall
     winner = found.winner
     use = "For single queries" if objective == "latency" else winner.workload.use
     speed_up = group.speed_up(winner, goal)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, listed, percent, printable, share, size
-from nearbench.report.advice import busy_warning, memory_text, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import advised, busy_warning, memory_text, quality_text, remarks, speed_text, standings
 from nearbench.report.charts import comparison_charts, series_styles
 from nearbench.report.document import (
     NO_FIGURE,
@@ -24,6 +24,7 @@ from nearbench.report.filters import sweeps_of
 from nearbench.report.groups import QUALITY_NAMES, Group, Quality, groups_of, quality_of
 from nearbench.report.sections import conclusion, section_of
 from nearbench.report.shrinking import NDCG_FIGURES, ndcg_cells, shrinking_blocks
+from nearbench.results.code import code_for
 from nearbench.results.goal import RECALL_ROUNDING, Goal
 from nearbench.results.manifest import Tuning
 from nearbench.results.ranking import is_rankable, possible_winners, ranked, ties_with
@@ -89,6 +90,15 @@ def _chooser(group: Group) -> Chooser:
             for result in order
         ]
     return Chooser(choices)
+
+
+def _code_blocks(group: Group) -> list[Block]:
+    blocks: list[Block] = []
+    if group.measured[0].point.workload == "search":
+        for result in advised(group):
+            name = f"the exact scan, {group.name(result)}" if result is group.scan else group.name(result)
+            blocks += [Text(f"To use {name}:"), Code(code_for(result))]
+    return blocks
 
 
 def _with_spread(estimate: Estimate) -> Number:
@@ -178,6 +188,8 @@ def _tuners_choice(tuning: Tuning) -> list[Block]:
     blocks: list[Block] = [Heading("The tuner's choice"), Text(tuning.headline, strong=True)]
     if tuning.code:
         blocks.append(Code(tuning.code))
+    if tuning.library_code:
+        blocks += [Text("The same with the library alone:"), Code(tuning.library_code)]
     return [*blocks, Table(["Build", "Outcome"], [list(fate) for fate in tuning.fates])]
 
 
@@ -201,7 +213,7 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
         if group.measured:
             blocks.append(_winners(group))
         if group.measured and not busy_warning(group.measured):
-            blocks.append(_chooser(group))
+            blocks += [_chooser(group), *_code_blocks(group)]
     for group in judged:
         blocks += shrinking_blocks(group)
     styles = series_styles(groups)

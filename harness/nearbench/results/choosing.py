@@ -10,6 +10,7 @@ from nearbench.base.errors import InputError
 from nearbench.base.text import listed
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
+from nearbench.results.code import code_for
 from nearbench.results.goal import make_goal
 from nearbench.results.point import KEY_COLUMNS, PointId
 from nearbench.results.ranking import comparable, ranked, verdict
@@ -26,6 +27,7 @@ class Choice:
     index: str | None
     params: Settings
     headline: str
+    code: str = ""  # for plain search, in the library's own calls where its adapter gives them
 
 
 def _measured(results: pd.DataFrame | str | os.PathLike[str]) -> list[Measured]:
@@ -75,7 +77,8 @@ def best(
     if found := verdict(measured, goal):
         point = found.winner.point
         ties = f" It ties with {listed([tied.point.name for tied in found.tied], 2)}." if found.tied else ""
-        return Choice(anchored(point.index, Path()), point.settings, f"Best by {objective}: {point.name}.{ties}")
+        code = code_for(found.winner) if point.workload == "search" else ""
+        return Choice(anchored(point.index, Path()), point.settings, f"Best by {objective}: {point.name}.{ties}", code)
     if ranked(measured, goal):
         return Choice(None, {}, "All that meet the limits were timed on a busy machine; run again when it is quiet.")
     if not measured:

@@ -29,6 +29,7 @@ class Tuning:
     code: str
     fates: list[tuple[str, str]]  # each build, and what became of it
     goal: Goal | None = None  # format 1 did not keep it
+    library_code: str = ""
 
 
 @dataclass

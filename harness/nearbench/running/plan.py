@@ -102,7 +102,17 @@ class Plan:
         limits = Limits(experiment.timeout, experiment.max_memory)
         environment = edition.environment(description, params)
         changes = workload.changes(problem)
-        job = Job(edition.name, settings.build, problem.metric, threads, inputs.places, limits, environment, changes)
+        job = Job(
+            edition.name,
+            settings.build,
+            problem.metric,
+            threads,
+            inputs.places,
+            limits,
+            environment,
+            changes,
+            problem.is_as_given,
+        )
         pace = replace(pace, seed=experiment.seed)
         point_id = PointId(
             dataset=problem.name,

@@ -24,8 +24,6 @@ def winner_code(plan: Plan, result: Measured) -> str:
             f"os.environ[{KERNEL_VARIABLE!r}] = {kernel!r}",
         ]
     lines.append("import nearbench")
-    if winner.scaling != "none":
-        lines.append("from nearbench.data.scaling import scaled")
     spec = experiment.dataset[0]
     workload = plan.workloads[0]
     data = plan.problems[0].source.data
@@ -36,11 +34,10 @@ def winner_code(plan: Plan, result: Measured) -> str:
     lines.append(f"data = nearbench.load_dataset({loading})")
     if is_held_out:
         lines.append("data.queries = data.vectors[:100]  # put your own queries here")
-    if winner.scaling != "none":
-        lines.append(f"data.vectors, data.queries = scaled(data.vectors, data.queries, {winner.scaling!r})")
+    scaling = "" if winner.scaling == "none" else f", scaling={winner.scaling!r}"
     lines += [
         f"index = nearbench.create({', '.join(arguments)})",
-        f"index.build(data.vectors, {winner.metric!r}, threads={winner.threads})",
+        f"index.build(data.vectors, {winner.metric!r}, threads={winner.threads}{scaling})",
     ]
     search = f"index.search(data.queries, k={winner.k})"
     if isinstance(workload, Updates) and result.answers.own[UPDATE_METHOD] == REBUILT:

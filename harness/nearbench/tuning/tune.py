@@ -14,6 +14,7 @@ from nearbench.base.progress import progress
 from nearbench.base.text import parse_seconds, parsed
 from nearbench.index.protocol import Settings
 from nearbench.report.publish import REPORT, RESULTS, Publisher
+from nearbench.results.code import library_code
 from nearbench.results.goal import Goal, make_goal
 from nearbench.results.manifest import Tuning
 from nearbench.results.outputs import Outputs
@@ -45,6 +46,7 @@ class Tuned:
     headline: str
     runners_up: list[str]
     code: str
+    library_code: str  # the same without nearbench, or else empty
     results: pd.DataFrame  # every point measured on the confirming queries
     files: list[Path]
 
@@ -125,9 +127,8 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         qualified = tuner.qualified()
         winner = qualified[0] if qualified else None
         code = winner_code(plan, winner) if winner else ""
-        manifest.tuning = Tuning(
-            headline(tuner.confirmed, tuner.fates, goal, manifest), code, list(tuner.fates.items()), goal
-        )
+        words = headline(tuner.confirmed, tuner.fates, goal, manifest)
+        manifest.tuning = Tuning(words, code, list(tuner.fates.items()), goal, library_code(winner) if winner else "")
         manifest.shown = manifest.finished or not _outdone_by_earlier(store, winner, goal)
         journal.save()
         if not manifest.shown:
@@ -146,6 +147,7 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         headline=manifest.tuning.headline,
         runners_up=[f"{result.point.name}: {outline(result)}" for result in qualified[1:4]],
         code=code,
+        library_code=manifest.tuning.library_code,
         results=run_table(scored),
         files=files,
     )

@@ -72,6 +72,15 @@ class Job:
     limits: Limits
     environment: Environment | None = None
     changes: Changes | None = None
+    is_as_given: bool = False  # the rows are dense, and neither scaled nor shifted
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An adapter's build in its library's own calls."""
+
+    code: str
+    search_names: list[str]
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,7 @@ class Build:
     # Of a scan of every row: the bits that it keeps of each value, and the values of each row.
     scan_bits: int = 0
     scan_columns: int = 0
+    recipe: Recipe | None = None
 
     @property
     def is_too_small_to_measure(self) -> bool:

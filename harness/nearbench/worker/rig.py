@@ -3,6 +3,7 @@
 import mmap
 import weakref
 from dataclasses import replace
+from textwrap import dedent
 from time import perf_counter
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from nearbench.base.arrays import Array, is_sparse, read_only
 from nearbench.base.kinds import rows_among
+from nearbench.base.secrets import hide_params
 from nearbench.index.columns import Column, columns_among
 from nearbench.index.facade import CheckedIndex
 from nearbench.index.signature import Signature
-from nearbench.worker.job import QUERIES, VECTORS, Build, Job
+from nearbench.worker.job import QUERIES, VECTORS, Build, Job, Recipe
 from nearbench.worker.memory import start_meter
 
 
@@ -69,7 +71,15 @@ class Rig:
         self.index.build_prepared(vectors, job.metric, job.threads)
         build_s = perf_counter() - began
         del vectors
-        self.costs = replace(self.memory(), build_s=build_s)
+        self.costs = replace(self.memory(), build_s=build_s, recipe=self._recipe())
+
+    def _recipe(self) -> Recipe | None:
+        """Only where the library does all of the work. It is stored and shown, so it must not hold a secret."""
+        job = self.job
+        has_secret = hide_params(job.settings.params) != job.settings.params
+        if not self._signature.traits.gives_recipe or not job.is_as_given or job.settings.is_wrapped or has_secret:
+            return None
+        return Recipe(dedent(self.index.adapter.recipe()), list(self._signature.search))
 
     def memory(self, not_its_own: int = 0) -> Build:
         """What the index holds now, and the most since its build began. The step has taken `not_its_own` bytes."""
