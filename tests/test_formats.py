@@ -101,7 +101,7 @@ def test_every_format_whole_and_cut_off(name):
         ("a.npz", saved(np.savez, x=np.array([[{}]])), "unpickles nothing"),
         ("a.npz", saved(np.savez, one=MATRIX, two=MATRIX), "--columns"),
         ("a.npy", saved(np.save, [[0, 0, np.nan]]), "row 0, column 2 .* NaN"),
-        ("a.hdf5", saved(hdf5, "jaccard", train=MATRIX), "jaccard"),
+        ("a.hdf5", saved(hdf5, "levenshtein", train=MATRIX), "levenshtein"),
         ("a.txt", b"a 1.5 2.5\nb 1.5 2.5\nc 1.5 x\n", "line 3, column 2"),
         ("a.pkl", b"x", "does not know"),
     ],

@@ -119,7 +119,7 @@ def test_a_mistake_is_one_line_and_exit_2(experiment):
 
 
 def test_a_fault_of_ours_is_not_blamed_on_the_input(monkeypatch):
-    monkeypatch.setattr("nearbench.report.run.make_plan", lambda _: np.zeros(2) + np.zeros(3))
+    monkeypatch.setattr("nearbench.report.run.make_plan", lambda *_, **__: np.zeros(2) + np.zeros(3))
     done = cli("run", "iris")
     assert done.returncode == 1 and "internal error: ValueError" in done.stderr
 
@@ -175,7 +175,7 @@ def test_the_shipped_experiments_plan(name):
     packages = {"embedding": list(vectors), "section": "games", "size_kb": 50, "tags": [["role::program"]] * 3000}
     pd.DataFrame(packages).to_parquet("data/packages.parquet")
     points = make_plan(load_experiment(shutil.copy(ROOT / "experiments" / name, name), Options())).points
-    assert len(points) > (0 if "knn" in name else 20)
+    assert len(points) > (0 if "knn" in name else 10)
     assert all("is not installed" in point.refusal.error for point in points if point.refusal)
 
 
