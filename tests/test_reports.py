@@ -1,5 +1,6 @@
 """Reports and `diff`, on a stored run whose clocks are set by hand."""
 
+import html
 import json
 import re
 import shutil
@@ -158,6 +159,51 @@ def test_the_page_draws_and_its_controls_work(stored, opened):
     with page.expect_download() as download:
         page.get_by_text("Download results.csv").click()
     assert len(pd.read_csv(download.value.path())) == 5
+
+
+def test_one_legend_drives_every_chart_and_hidden_dots_have_no_tooltip(stored, opened):
+    page = opened(stored("a"))
+    charts = page.locator(".chart")
+    faded = ".role-mark.mark-symbol path[opacity='0.04']"
+    charts.first.locator(".role-legend-label text", has_text="linear").click(force=True)
+    charts.nth(1).locator(faded).nth(2).wait_for(state="attached")
+    assert charts.nth(1).locator(faded).first.evaluate("dot => dot.getBBox().width") == 0
+    charts.nth(1).locator(".role-legend-label text", has_text="linear").click(force=True)
+    charts.first.locator(faded).first.wait_for(state="detached")
+
+
+def test_the_limits_take_copied_figures_explain_a_percentage_and_survive_back(stored, opened):
+    page = opened(stored("a", [(1.0, 100), (0.5, 50), (0.1, 10.04), (0.01, 1)]))
+    answer = page.locator(".chooser output")
+    page.fill("[name=recall]", "95")
+    assert "from 0 to 1" in answer.inner_text()
+    page.fill("[name=recall]", "0.9")
+    page.fill("[name=memory]", "10")
+    assert "effort=90" in answer.inner_text()
+    # As on Back: the browser puts a value in the box, and sends no input event.
+    page.evaluate("document.forms[0].memory.value = 5; dispatchEvent(new Event('pageshow'))")
+    answer.filter(has_text="No measured point").wait_for()
+
+
+def test_printing_leaves_no_row_or_column_out(stored, opened):
+    page = opened(stored("a"), width=720)
+    page.emulate_media(media="print")
+    assert page.locator(".sortable").evaluate("table => table.getBoundingClientRect().right") <= 720
+
+
+@pytest.mark.parametrize("flags", [[], ["--recall", 0.8, "--max-memory", "1GB", "--max-build", "1m", "--p99", "1s"]])
+def test_the_command_on_the_page_repeats_the_work(flags, experiment, monkeypatch):
+    path = experiment({"name": "kdtree"}, {"name": "linear"})
+    assert cli("tune" if flags else "run", path, *flags, "--index", "kdtree", "-k", 3, "--out", "out").returncode == 0
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    *_, toml, command = map(html.unescape, re.findall("<pre>(.*?)</pre>", page.partition("</main>")[0], re.S))
+    monkeypatch.chdir("out")
+    Path("repeat.toml").write_text(toml)
+    assert cli(*command.split()[1:]).returncode == 0
+    first, again = (score_run(folder) for folder in (".", "repeated"))
+    assert {result.point for result in first.results} == {result.point for result in again.results}
+    if flags:
+        assert first.manifest.tuning.goal == again.manifest.tuning.goal and "recall of at least 0.8" in page
 
 
 def test_one_point_all_failed_and_two_thousand_in_a_narrow_window(stored, opened):

@@ -27,6 +27,8 @@ _SHAPES = (
     "triangle-left",
 )
 _FADE = {"opacity": {"condition": {"param": "shown", "value": 1}, "value": 0.04}}
+# A dot that had only faded would still catch the pointer.
+_SHRINK = {"size": {"condition": {"param": "shown", "value": 60}, "value": 0}}
 _RECALL_TICKS = (0, 0.5, 0.8, 0.9, 0.95, 0.99, 0.999, 1)
 _TIPS = ["Index", "Recall", "Queries/s", "Median latency", "Memory", "Build", "Queries"]
 # By the field of a chart's data, what is better when lower.
@@ -160,6 +162,10 @@ def toggled(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
     return chart([layers[0] | {"params": [shown]}, *layers[1:]], height, **more)
 
 
+def _tip(field: str) -> Spec:
+    return {"field": field, "format": ".4~r"} if field in QUALITY_NAMES else {"field": field}
+
+
 class Painter:
     def __init__(self, styles: dict[str, Style], rows: list[dict[str, Any]]) -> None:
         drawn = {row["series"] for row in rows}
@@ -177,7 +183,7 @@ class Painter:
         return {
             "transform": [{"filter": only}],
             "mark": {"type": "point", "size": 60, "strokeWidth": 1.5},
-            "encoding": {"x": x, "y": y, "tooltip": [{"field": name} for name in tips]} | self._channels | _FADE,
+            "encoding": {"x": x, "y": y, "tooltip": list(map(_tip, tips))} | self._channels | _FADE | _SHRINK,
         }
 
     def lines(self, x: Spec, y: Spec, only: str = "true") -> Spec:
@@ -262,7 +268,9 @@ def comparison_charts(group: Group, styles: dict[str, Style], in_brief: bool = F
         specs[f"{name} against recall"] = toggled([*bars, painter.dots(recall, y, [*_TIPS, quality])])
     if group.is_judged:
         specs["nDCG against recall"] = toggled([painter.dots(recall, number_axis("nDCG", "nDCG"), [*_TIPS, "nDCG"])])
-    specs["Latency distribution, at each index's quickest setting with recall 0.9"] = _latency_chart(group, styles)
+    specs["Latency distribution, at each index's quickest setting with recall 0.9, or else its best"] = _latency_chart(
+        group, styles
+    )
     blocks = [Charts(specs, rows)]
     reduced = [row for row in rows if row["only_pca"] and row["pca"]]
     if max(Counter(row["series"] for row in reduced).values(), default=0) >= _FEWEST_PCA_SIZES:

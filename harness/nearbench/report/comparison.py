@@ -83,8 +83,9 @@ def _chooser(group: Group) -> Chooser:
                     f"recall {share(result.answers.recall.value)}, {speed_text(result, objective)}, "
                     f"{memory_text(result)}"
                 ),
-                recall=result.answers.recall.value + RECALL_ROUNDING,
-                bytes=result.build.sure_bytes,
+                # A limit that is copied from the table must admit its own row.
+                recall=max(result.answers.recall.value, float(share(result.answers.recall.value))) + RECALL_ROUNDING,
+                bytes=min(result.build.sure_bytes, round(float(f"{result.build.sure_bytes:.3g}"))),
                 ties=[places[tied] for tied in ties_with(result, order, goal)] if result in contenders else [],
             )
             for result in order
@@ -168,6 +169,13 @@ def _distinct(items: Iterable[str]) -> str:
     return ", ".join(sorted(set(items) - {""})) or "none"
 
 
+def _command(tuning: Tuning | None) -> str:
+    if not tuning:
+        return "nearbench run repeat.toml --out repeated"
+    flags = "".join(f" --{limit.flag} {limit.value}" for limit in tuning.limits)
+    return f"nearbench tune repeat.toml{flags} --out repeated"
+
+
 def _provenance(run: ScoredRun) -> list[Block]:
     blocks: list[Block] = []
     for machine in dict.fromkeys(result.machine for result in run.results):
@@ -181,11 +189,15 @@ def _provenance(run: ScoredRun) -> list[Block]:
         Text(f"Software: {versions}. BLAS: {blas}."),
         Text(f"Run at {run.manifest.started} from this experiment, whose paths start at the output folder:"),
         Code(run.manifest.experiment),
+        Text("Save it in that folder as repeat.toml, and run this there:"),
+        Code(_command(run.manifest.tuning)),
     ]
 
 
 def _tuners_choice(tuning: Tuning) -> list[Block]:
     blocks: list[Block] = [Heading("The tuner's choice"), Text(tuning.headline, strong=True)]
+    if tuning.limits:
+        blocks.append(Text(f"The goal: {'; '.join(limit.words for limit in tuning.limits)}."))
     if tuning.code:
         blocks.append(Code(tuning.code))
     if tuning.library_code:
@@ -227,10 +239,16 @@ def comparison_blocks(runs: list[ScoredRun]) -> list[Block]:
     blocks += [
         Heading("Every point"),
         Text(
+            "Recall is the share of the true k nearest rows that an index finds. Accuracy is the share of queries "
+            "whose neighbours vote for the right label. The exact scan is the index linear, and 'over exact scan' "
+            "is a speed as a multiple of its speed."
+        ),
+        Text(
             "Bars and ± are 95% intervals, and for speeds they allow for the drift between runs. Points that were "
             "timed in turns share that drift, so two may differ though their bars overlap. "
             "In the charts, lines join each index's best trade-offs, and hollow marks use PCA. In a large field, "
-            "only the fastest indexes have a colour. Click a legend's entries to show only those. "
+            "only the fastest indexes have a colour. "
+            "Click a legend's entries to show only those, in every chart beside it. "
             "Queries counts those finished within the time bound."
         ),
         _every_point(groups),

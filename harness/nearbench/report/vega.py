@@ -26,5 +26,5 @@ def chart(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
 
 def number_axis(field: str, title: str, log: bool = False) -> Spec:
     scale = {"type": "log", "nice": False, "padding": 14} if log else {"zero": False, "padding": 14}
-    axis = {"format": ",~r", "tickCount": 5, "labelOverlap": True, "labelSeparation": 6}
+    axis = {"format": ",.6~r", "tickCount": 5, "labelOverlap": True, "labelSeparation": 6}
     return {"field": field, "type": "quantitative", "title": title, "scale": scale, "axis": axis}

@@ -23,6 +23,15 @@ class Miss:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """One part of a goal, as a flag of tune and in words."""
+
+    flag: str
+    value: str
+    words: str
+
+
+@dataclass(frozen=True)
 class Goal:
     objective: str = "throughput"
     recall: float | None = None
@@ -48,6 +57,23 @@ class Goal:
     @property
     def counts_memory(self) -> bool:
         return bool(self.max_memory) or self.objective == "memory"
+
+    @property
+    def limits(self) -> list[Limit]:
+        limits = [Limit("objective", self.objective, f"the best {self.objective}")]
+        for name, target in (("recall", self.recall), ("accuracy", self.accuracy)):
+            if target:
+                limits.append(Limit(name, str(target), f"{name} of at least {target:g}"))
+        if self.ndcg:
+            limits.append(Limit("ndcg", str(self.ndcg), f"at least {self.ndcg:g} of exact search's nDCG"))
+        if self.max_memory:
+            limits.append(Limit("max-memory", str(self.max_memory), f"at most {size(self.max_memory)}"))
+        if self.max_build:
+            limits.append(Limit("max-build", f"{self.max_build:.9g}s", f"a build of at most {self.max_build:g} s"))
+        if self.max_p99:
+            ms = f"{1000 * self.max_p99:.9g}"
+            limits.append(Limit("p99", f"{ms}ms", f"a p99 of at most {ms} ms"))
+        return limits
 
     def cost(self, result: Measured) -> Estimate:
         """What the objective would have as low as can be."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nearbench.results.goal import Goal
+from nearbench.results.goal import Goal, Limit
 from nearbench.results.outcome import Outcome
 from nearbench.results.point import PointId
 from nearbench.worker.job import Status
@@ -30,6 +30,12 @@ class Tuning:
     fates: list[tuple[str, str]]  # each build, and what became of it
     goal: Goal | None = None  # format 1 did not keep it
     library_code: str = ""
+    budget_s: float = 0
+
+    @property
+    def limits(self) -> list[Limit]:
+        budget = [Limit("budget", f"{self.budget_s:g}s", f"found within {self.budget_s:g} s")] if self.budget_s else []
+        return (self.goal.limits if self.goal else []) + budget
 
 
 @dataclass

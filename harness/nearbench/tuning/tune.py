@@ -106,7 +106,8 @@ def _best_toml(plan: Plan, winner: Measured, folder: Path) -> str:
 
 
 def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options, goal: Goal, budget: Any) -> Tuned:
-    deadline = time.monotonic() + parsed("the budget", parse_seconds, budget)
+    budget_s = parsed("the budget", parse_seconds, budget)
+    deadline = time.monotonic() + budget_s
     experiment = load_experiment(source, options)
     store = Store(experiment.out_folder(out))
     Outputs(store).check_writable(RESULTS, REPORT)
@@ -128,7 +129,9 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         winner = qualified[0] if qualified else None
         code = winner_code(plan, winner) if winner else ""
         words = headline(tuner.confirmed, tuner.fates, goal, manifest)
-        manifest.tuning = Tuning(words, code, list(tuner.fates.items()), goal, library_code(winner) if winner else "")
+        manifest.tuning = Tuning(
+            words, code, list(tuner.fates.items()), goal, library_code(winner) if winner else "", budget_s
+        )
         manifest.shown = manifest.finished or not _outdone_by_earlier(store, winner, goal)
         journal.save()
         if not manifest.shown:
