@@ -47,6 +47,7 @@ def inline_workers():
         # This process has imported far more than a worker would, and its descriptions must not be cached.
         "nearbench.worker.bench.take_inventory": lambda *_: Inventory(),
         "nearbench.worker.describe.take_inventory": lambda *_: None,
+        "nearbench.running.catalog.read_cached": lambda _: None,  # a real worker's would give points other keys
         "os.fsync": lambda _: None,  # it only matters when the power fails
         "nearbench.worker.cpu.CpuMeter.others_were_busy": lambda _: False,
     }
