@@ -83,7 +83,7 @@ def standings(group: Group) -> list[Standing]:
     for goal in (goal for goal in REPORT_GOALS if goal.objective in group.objectives):
         found = verdict(group.measured, goal)
         speed_up = group.speed_up(found.winner, goal) if found else None
-        level = "exact" if goal.recall == 1 else f"≥ {goal.recall:g}"
+        level = "1" if goal.recall == 1 else f"≥ {goal.recall:g}"
         excuse = "the machine was busy" if ranked(group.measured, goal) else "none reaches it"
         lines.append(Standing(goal.objective, level, found, speed_up, excuse))
     return lines
