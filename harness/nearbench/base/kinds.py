@@ -29,7 +29,10 @@ def kind_of(rows: Any, metric: str) -> Kind:
 def as_kind(values: Any, metric: str, name: str, like: Any = None) -> Any:
     """Checked rows of their kind. With `like`, these are queries for those rows, and there may be none."""
     kind = kind_of(values if like is None else like, metric)
-    width = None if like is None else like.shape[1]
+    return as_known_kind(values, kind, metric, name, None if like is None else like.shape[1])
+
+
+def as_known_kind(values: Any, kind: Kind, metric: str, name: str, width: int | None) -> Any:
     if kind == "bits":
         return as_bits(values, name, width)
     if kind == "sparse":

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from nearbench.base.arrays import Array, Vectors, as_float32, as_matrix, is_ready, read_only
 from nearbench.base.errors import InputError
-from nearbench.base.kinds import as_given, as_kind, check_same_bits, kind_of, single_bits, sparse_rows
+from nearbench.base.kinds import as_given, as_kind, as_known_kind, check_same_bits, kind_of, single_bits
 from nearbench.base.metrics import Kind
 from nearbench.index.helpers import shift_for
 from nearbench.index.scaler import Scaler
@@ -47,15 +45,10 @@ class Intake:
 
     def __call__(self, rows: Any, name: str = "queries", who: str = "the queries") -> Vectors:
         if self.kind != "dense":
-            checked = as_kind(rows, self.metric, name, like=self._no_rows())
+            checked = as_known_kind(rows, self.kind, self.metric, name, self.columns)
             check_same_bits(self._single_bits, single_bits(rows, self.metric), name)
             return as_given(checked, name)
         if self._shift is None and not self._scale and is_ready(rows, self.columns):
             return read_only(rows)
         matrix = as_matrix(rows, name, self.columns, who=who)
         return as_float32(self._scale(matrix) if self._scale else matrix, self._shift, name)
-
-    def _no_rows(self) -> Any:
-        if self.kind == "bits":
-            return np.empty((0, self.columns), np.uint8)
-        return sparse_rows(np.empty(0), np.empty(0, int), np.zeros(1, int), (0, self.columns))
