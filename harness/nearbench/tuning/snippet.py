@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nearbench.results.code import building_lines
 from nearbench.results.result import Measured
 from nearbench.running.blas import KERNEL_VARIABLE
 from nearbench.running.plan import Plan
@@ -13,8 +14,6 @@ from nearbench.workloads.updates import REBUILT, UPDATE_METHOD, Updates
 def winner_code(plan: Plan, result: Measured) -> str:
     winner = result.point
     experiment = plan.experiment
-    arguments = [repr(experiment.locate(winner.index))]
-    arguments += [f"{name}={value!r}" for name, value in winner.settings.items()]
     is_held_out = plan.problems[0].source.data.is_held_out
     lines = []
     if kernel := result.software.blas_kernel:
@@ -34,11 +33,7 @@ def winner_code(plan: Plan, result: Measured) -> str:
     lines.append(f"data = nearbench.load_dataset({loading})")
     if is_held_out:
         lines.append("data.queries = data.vectors[:100]  # put your own queries here")
-    scaling = "" if winner.scaling == "none" else f", scaling={winner.scaling!r}"
-    lines += [
-        f"index = nearbench.create({', '.join(arguments)})",
-        f"index.build(data.vectors, {winner.metric!r}, threads={winner.threads}{scaling})",
-    ]
+    lines += building_lines(winner, experiment.locate(winner.index), "data.vectors")
     search = f"index.search(data.queries, k={winner.k})"
     if isinstance(workload, Updates) and result.answers.own[UPDATE_METHOD] == REBUILT:
         lines.append("# It was measured with a new build after each change, for it cannot make them itself.")
