@@ -1,6 +1,8 @@
 import copy
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,14 +81,18 @@ class Faiss:
         if self.ef_construction:
             set_build_effort(self.index, self.ef_construction)
         self._start_using(Notes(self.shift, None))
-        callers_threads = self._use_threads(threads)
-        try:
+        with self._attempting(f"make {self.factory!r} of {vectors.shape} vectors"):
             self.index.train(vectors)
             self._add(np.arange(len(vectors)), vectors)
+
+    @contextmanager
+    def _attempting(self, work: str) -> Iterator[None]:
+        """On the index's threads. If FAISS refuses, the work is declined with its reason."""
+        callers_threads = self._use_threads(self.threads)
+        try:
+            yield
         except RuntimeError as error:
-            raise Unsupported(
-                f"FAISS cannot make {self.factory!r} of {vectors.shape} vectors: {_reason(error)}"
-            ) from None
+            raise Unsupported(f"FAISS cannot {work}: {_reason(error)}") from None
         finally:
             self._use_threads(callers_threads)
 
@@ -99,25 +105,15 @@ class Faiss:
             self.ids = np.concatenate([self.ids, ids])
 
     def insert(self, ids: Ids, vectors: Vectors) -> None:
-        callers_threads = self._use_threads(self.threads)
-        try:
+        with self._attempting(f"add to {self.factory!r}"):
             self._add(ids, self._prepared(vectors))
-        except RuntimeError as error:
-            raise Unsupported(f"FAISS cannot add to {self.factory!r}: {_reason(error)}") from None
-        finally:
-            self._use_threads(callers_threads)
 
     def delete(self, ids: Ids) -> None:
         renumbers = not keeps_ids(self.index)
         stored = np.arange(self.index.ntotal) if self.ids is None else self.ids
         places = np.searchsorted(stored, ids) if renumbers else ids
-        callers_threads = self._use_threads(self.threads)
-        try:
+        with self._attempting(f"remove from {self.factory!r}"):
             self.index.remove_ids(places)
-        except RuntimeError as error:
-            raise Unsupported(f"FAISS cannot remove from {self.factory!r}: {_reason(error)}") from None
-        finally:
-            self._use_threads(callers_threads)
         clear_spare_codes(self.index)
         if renumbers:
             self.ids = np.delete(stored, places)
