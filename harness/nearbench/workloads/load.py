@@ -5,7 +5,7 @@ from typing import Any
 
 from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate
-from nearbench.base.text import figure, parse_latency
+from nearbench.base.text import figure, parse_latency, parsed
 from nearbench.data.problem import Problem
 from nearbench.index.settings import SearchSettings
 from nearbench.worker.drivers.load import AtRate, Limits, LoadStep
@@ -46,11 +46,9 @@ class Load(Workload):
             raise InputError(f"clients should be a whole number from 1 to {MOST_CLIENTS}, not {self.clients!r}")
         if self.p99 is None:
             raise InputError('load needs a limit on latency; give p99, such as "5ms"')
-        try:
-            # The same limit must have the same parameters, however it was written.
-            object.__setattr__(self, "p99", f"{1000 * parse_latency(self.p99):.10g}ms")
-        except InputError as error:
-            raise InputError(f"p99 {error}") from None
+        # The same limit must have the same parameters, however it was written.
+        limit_s = parsed("p99", parse_latency, self.p99)
+        object.__setattr__(self, "p99", f"{1000 * limit_s:.10g}ms")
 
     @property
     def limit_s(self) -> float:
