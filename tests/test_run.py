@@ -175,7 +175,10 @@ def test_the_shipped_experiments_plan(name):
     packages = {"embedding": list(vectors), "section": "games", "size_kb": 50, "tags": [["role::program"]] * 3000}
     pd.DataFrame(packages).to_parquet("data/packages.parquet")
     points = make_plan(load_experiment(shutil.copy(ROOT / "experiments" / name, name), Options())).points
-    assert len(points) > (0 if "knn" in name else 10)
+    if name in ("load_sentences.toml", "shrinking_sentences.toml"):
+        assert len(points) == 19
+    else:
+        assert len(points) > (0 if "knn" in name else 20)
     assert all("is not installed" in point.refusal.error for point in points if point.refusal)
 
 

@@ -59,7 +59,8 @@ def test_changes_go_on_after_loading_and_leave_the_folder_as_it_was(name, params
     assert np.array_equal(loaded.search(ROWS[1200:]), index.search(ROWS[1200:]))
     loaded.delete([1000])
     loaded.insert(range(1100, 1200), ROWS[1100:1200])
-    assert (loaded.search(ROWS[1001:1200], 1).ravel() == np.arange(1001, 1200)).mean() > 0.97
+    finds_itself = loaded.search(ROWS[1001:1200], 1).ravel() == np.arange(1001, 1200)
+    assert finds_itself.mean() > 0.97 if name == "hnswlib" else finds_itself.all()
     assert nearbench.load_index("saved", verify=True).search(ROWS[1000:1001], 1).item() == 1000
 
 
