@@ -15,7 +15,7 @@ def served(due, service_s, clients):
     for number, (time, length) in enumerate(zip(due.tolist(), service_s.tolist(), strict=True)):
         began[number] = max(time, free[0])
         heapq.heapreplace(free, began[number] + length)
-    return Trial(due, began, began + service_s, np.ones(len(due), bool), np.empty((0, 1)), 0, 1, False)
+    return Trial(due, began, began + service_s, np.ones(len(due), bool), np.empty((0, 1)), [], 1, False)
 
 
 def searched(random, clients, limit_s, service, capacity, trials=16, length_s=0.45):

@@ -81,7 +81,7 @@ def test_errors_and_unfinished_queries_are_late():
     trial = send_queries([lambda queries, k: next(outcomes)()], QUERIES, 1, np.arange(5) / 1000, 1, 1)
     release.set()
     assert trial.is_answered.tolist() == [False, True, False, False, False] and trial.left_searches_running
-    assert Tally.of(trial, 3600).late == 4 and trial.errors == 1
+    assert Tally.of(trial, 3600).late == 4 and [type(error) for error in trial.errors] == [ZeroDivisionError]
 
 
 def run(experiment, *indexes, clients=3, p99="10s", **top):
@@ -97,6 +97,22 @@ def test_each_client_has_a_connection_of_its_own_which_is_closed(experiment):
     phases = pd.read_csv("out/phases.csv")
     assert phases.rate.is_monotonic_increasing and phases.n_queries.sum() == row.n_load_queries
     assert row.load_qps == pytest.approx(phases.rate[phases.share_late <= 0.01].max())
+
+
+def test_clients_that_wake_late_still_find_a_rate(experiment, monkeypatch):
+    monkeypatch.setattr("nearbench.worker.drivers.clients._sleep_precisely", lambda: time.sleep(0.5))
+    row = run(experiment, fake("Brute"), p99="11s", rounds=0).iloc[0]
+    assert row.status == "ok" and row.capacity_qps > 0
+
+
+def test_an_index_that_raises_for_every_client_is_told_why(experiment, monkeypatch):
+    def search(self, queries, k):
+        if threading.current_thread().daemon:
+            raise RuntimeError("only on the thread that built it")
+        return np.zeros((len(queries), k), int)
+
+    monkeypatch.setattr("nearbench_adapters.kdtree.KDTree.search", search)
+    assert "only on the thread that built it" in run(experiment, {"name": "kdtree"}).error[0]
 
 
 def test_an_index_that_often_raises_has_no_rate_and_diff_says_so(experiment):

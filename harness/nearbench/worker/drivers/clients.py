@@ -5,6 +5,7 @@ None spins, for that would keep the GIL from a client whose answer is ready.
 
 import ctypes
 import itertools
+import math
 import sys
 import threading
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ class Trial:
     ended: Array  # when the trial did, for one that was not answered
     is_answered: Array
     ids: Array  # the first answers; -1 where there is none
-    errors: int
+    errors: list[Exception]
     cpu_per_wall: float
     left_searches_running: bool
 
@@ -46,17 +47,19 @@ def _sleep_precisely() -> None:
 
 
 class _Sending:
-    def __init__(self, queries: Vectors, k: int, due: Array) -> None:
+    def __init__(self, queries: Vectors, k: int, due: Array, sending_s: float) -> None:
         self._queries = queries
         self._k = k
         self._due = due.tolist()
+        self._sending_s = sending_s
         self._tickets = itertools.count()
         self.began = [np.nan] * len(due)
         self.ended = [np.nan] * len(due)
-        self.failed: list[int] = []
+        self.failed: dict[int, Exception] = {}
         self.ids = np.full((min(len(due), queries.shape[0]), k), -1)
         self.go = threading.Event()
-        self.start = self.last_start = 0.0
+        self.start = 0.0
+        self.last_start = math.inf
 
     def send(self, search: Searcher) -> None:
         _sleep_precisely()
@@ -71,6 +74,8 @@ class _Sending:
             if (early_s := self.start + self._due[number] - now) > 0:
                 sleep(early_s)
                 now = perf_counter()
+            if number == 0:
+                self.last_start = now + self._sending_s
             if now > self.last_start:
                 return
             self.began[number] = now
@@ -79,37 +84,39 @@ class _Sending:
                 self.ended[number] = perf_counter()
                 if number < count:
                     self.ids[number] = answer
-            except Exception:
+            except Exception as error:
                 self.ended[number] = perf_counter()
-                self.failed.append(number)
+                self.failed[number] = error.with_traceback(None)
 
 
 def send_queries(
     searches: Sequence[Searcher], queries: Vectors, k: int, due: Array, sending_s: float, waiting_s: float
 ) -> Trial:
-    """No query is sent after `sending_s`, and no answer is awaited after `waiting_s`."""
-    sending = _Sending(queries, k, due)
+    """No answer is awaited after `waiting_s`. Sending lasts `sending_s` from the first query, for on a busy machine
+    the clients may wake later than that."""
+    sending = _Sending(queries, k, due, sending_s)
     threads = [threading.Thread(target=sending.send, args=(search,), daemon=True) for search in searches]
     for thread in threads:
         thread.start()
     start = sending.start = perf_counter() + _LEAD_S + 5e-5 * len(threads)
-    sending.last_start = start + sending_s
     cpu = process_time()
     sending.go.set()
     for thread in threads:
         thread.join(max(0, start + waiting_s - perf_counter()))
+    sending.last_start = start
     cpu = process_time() - cpu
     end = perf_counter() - start
     ended = np.array(sending.ended) - start
     is_answered = np.isfinite(ended)
-    is_answered[sending.failed] = False
+    failed = dict(sending.failed)
+    is_answered[list(failed)] = False
     return Trial(
         due=due,
         began=np.nan_to_num(np.array(sending.began) - start, nan=end),
         ended=np.nan_to_num(ended, nan=end),
         is_answered=is_answered,
         ids=sending.ids.copy(),
-        errors=len(sending.failed),
+        errors=list(failed.values()),
         cpu_per_wall=cpu / max(end, 1e-6),
         left_searches_running=any(thread.is_alive() for thread in threads),
     )

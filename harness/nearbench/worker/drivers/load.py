@@ -33,6 +33,8 @@ _LOWEST_SHARE = 1 / 200
 # Of the rates other than the one that is reported, this many answers are kept.
 _FEW_ANSWERS = 200
 _CEILING_S = 0.25
+# A busy machine may keep every client from running for this long, which says nothing of the index.
+_STALL_S = 5
 _AT_RATE = "at rate"
 _LIMITS = "limits"
 
@@ -82,11 +84,12 @@ class _LoadTest:
     def saturate(self, seconds: float, single_s: float) -> float:
         """Returns the capacity."""
         most = min(_MOST_QUERIES, math.ceil(len(self._searches) * (1 + 2 * seconds / single_s)))
-        waiting_s = 10 * (seconds + len(self._searches) * single_s)
+        waiting_s = _STALL_S + 10 * (seconds + len(self._searches) * single_s)
         trial = self.flat_out = send_queries(self._searches, self._queries, self._k, np.zeros(most), seconds, waiting_s)
         if not trial.is_answered.any():
-            raise Failure(f"no search was answered with {len(self._searches)} clients")
-        return int(trial.is_answered.sum()) / float(trial.ended[trial.is_answered].max())
+            cause = repr(trial.errors[0]) if trial.errors else f"none ended in {waiting_s:.0f} s"
+            raise Failure(f"no search was answered with {len(self._searches)} clients: {cause}")
+        return int(trial.is_answered.sum()) / float(trial.ended[trial.is_answered].max() - trial.began.min())
 
     @property
     def is_stuck(self) -> bool:
@@ -119,7 +122,7 @@ def _phase(rate: float, trials: list[Trial], limit_s: float, first_query: int, r
     latency_s = np.concatenate([trial.latency_s for trial in trials])
     service_s = np.concatenate([trial.ended - trial.began for trial in trials])
     tally = Tally.total(Tally.of(trial, limit_s) for trial in trials)
-    errors = sum(trial.errors for trial in trials)
+    errors = sum(len(trial.errors) for trial in trials)
     p50, p95, p99, worst = np.quantile(latency_s, (0.5, 0.95, 0.99, 1)).tolist()
     at_rate = AtRate(rate, tally.queries, tally.share_late, errors, p50, p95, p99, worst, float(np.median(service_s)))
     ids = max((trial.ids for trial in trials), key=len)[:answers]
