@@ -83,7 +83,9 @@ class Diskann:
 
     def search(self, queries: Vectors, k: int, *, complexity: Count = 64) -> Ids:
         threads = min(self.threads, len(queries))
-        ids = self.index.batch_search(self._prepared(queries), k, max(complexity, k), threads)[0].astype(np.int64)
+        # A dynamic index's starting point is no row, but can take a place in the list and leave garbage in an answer.
+        least = k + 1 if self.most_rows else k
+        ids = self.index.batch_search(self._prepared(queries), k, max(complexity, least), threads)[0].astype(np.int64)
         if self.most_rows:
             return ids - 1
         ids[:, self.reachable :] = -1
