@@ -1,4 +1,5 @@
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import svs
@@ -15,13 +16,23 @@ from nearbench import (
     check_fits_half,
     counted,
     effort_ladder,
+    stow,
     unit_rows,
+    unstow,
 )
 
 METRICS = {"euclidean": svs.DistanceType.L2, "cosine": svs.DistanceType.MIP, "inner_product": svs.DistanceType.MIP}
 
 # Its docs ask for the graph to be mended after many deletions. Here that is this share of the rows.
 MOST_DELETED = 0.1
+
+
+class Notes(NamedTuple):
+    will_change: bool
+
+
+def _parts(folder: Path | str) -> list[str]:
+    return [f"{folder}/{part}" for part in ("config", "graph", "data")]
 
 
 def _is_padding(ids: Ids, distances: Array) -> Array:
@@ -45,25 +56,38 @@ class Svs:
         self.will_change = True
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.normalises = metric == "cosine"
-        self.window = SharedSetting()
-        self.deleted = 0  # rows that the graph still leads through
+        self._start(metric)
         rows = self._prepared(vectors)
         if self.dtype == "f16":
             rows = rows.astype(np.float16)
         self.index = svs.Vamana.build(self.parameters, rows, METRICS[metric], num_threads=threads)
         if self.will_change:
-            self._make_dynamic(METRICS[metric], threads)
+            # By way of its files, since a dynamic index can be built only in float32.
+            with ScratchFolder() as scratch:
+                self.index.save(*_parts(scratch.path))
+                self._read(scratch.path, metric, threads, debug_load_from_static=True)
 
-    def _make_dynamic(self, distance: object, threads: int) -> None:
-        """By way of its files, since a dynamic index can be built only in float32."""
-        with ScratchFolder() as scratch:
-            config, graph, data = (f"{scratch.path}/{part}" for part in ("config", "graph", "data"))
-            self.index.save(config, graph, data)
-            rows = svs.VectorDataLoader(data, svs.DataType.float16 if self.dtype == "f16" else svs.DataType.float32)
-            self.index = svs.DynamicVamana(
-                config, svs.GraphLoader(graph), rows, distance, num_threads=threads, debug_load_from_static=True
-            )
+    def _start(self, metric: str) -> None:
+        self.normalises = metric == "cosine"
+        self.window = SharedSetting()
+        self.deleted = 0  # rows that the graph still leads through
+
+    def _read(self, folder: Path | str, metric: str, threads: int, **options: bool) -> None:
+        config, graph, data = _parts(folder)
+        rows = svs.VectorDataLoader(data, svs.DataType.float16 if self.dtype == "f16" else svs.DataType.float32)
+        kind = svs.DynamicVamana if self.will_change else svs.Vamana
+        self.index = kind(config, svs.GraphLoader(graph), rows, METRICS[metric], num_threads=threads, **options)
+
+    def save(self, folder: Path) -> None:
+        """SVS first mends the graph around any deleted rows, which can change some answers."""
+        self.index.save(*_parts(folder))
+        self.deleted = 0
+        stow(Notes(self.will_change), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.will_change = unstow(Notes, folder, "notes").will_change
+        self._start(metric)
+        self._read(folder, metric, threads)
 
     def _prepared(self, vectors: Vectors) -> Vectors:
         rows = unit_rows(vectors) if self.normalises else vectors

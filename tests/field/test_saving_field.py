@@ -1,0 +1,74 @@
+"""Saving and loading the libraries of the extra `all`, beyond the promise `same_after_loading`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nearbench
+from nearbench.base.cache import cache_folder
+
+ROWS = np.random.default_rng(0).laplace(size=(900, 16)).astype(np.float32)
+QUERIES = np.random.default_rng(1).laplace(size=(20, 16)).astype(np.float32)
+K = 10
+# Small graphs and little effort, so that the answers depend on the very graph that was saved.
+# The tests use one thread, for on more NGT's answers vary from call to call.
+CHANGING = [
+    ("svs", {"degree": 8, "window": 10}),
+    ("svs", {"dtype": "f16", "degree": 8, "window": 10}),
+]
+OTHERS = []
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def moved(index, folder):
+    index.save("saved")
+    return Path("saved").rename(folder)
+
+
+def answers(index):
+    return index.search(QUERIES, K).tolist(), index.search_where(QUERIES, K, np.arange(0, 600, 3)).tolist()
+
+
+@pytest.mark.parametrize(("name", "params"), [*CHANGING, *OTHERS], ids=str)
+def test_two_can_load_one_folder_and_save_it_again(name, params):
+    scratch = set(cache_folder("scratch").iterdir())
+    with nearbench.create(name, **params) as index:
+        index.build(ROWS, "cosine", threads=1)
+        expected = answers(index)
+        before = contents(moved(index, "first"))
+    with nearbench.load_index("first", 1) as one, nearbench.load_index("first", 1) as other:
+        assert answers(one) == answers(other) == expected
+        one.save("second")
+    assert contents("first") == before
+    shutil.rmtree("first")
+    with nearbench.load_index("second", 1) as loaded:
+        loaded.save("second")
+        assert answers(loaded) == expected
+    assert set(cache_folder("scratch").iterdir()) <= scratch
+
+
+@pytest.mark.parametrize(("name", "params"), CHANGING, ids=str)
+def test_changes_are_saved_and_can_go_on_after_loading(name, params):
+    with nearbench.create(name, **params) as index:
+        index.expect_updates(len(ROWS))
+        index.build(ROWS[:600], threads=1)
+        index.delete(np.arange(0, 600, 20))
+        index.insert(np.arange(600, 800), ROWS[600:800])
+        index.delete(np.arange(600, 610))
+        before = contents(moved(index, "first"))
+        expected = answers(index)
+    with nearbench.load_index("first", 1) as index:
+        assert answers(index) == expected
+        index.insert(np.arange(800, 900), ROWS[800:])
+        index.delete(np.arange(700, 750))
+        index.save("second")
+        expected = answers(index)
+    assert contents("first") == before
+    with nearbench.load_index("second", 1) as index:
+        assert answers(index) == expected
+        assert (index.search(ROWS[750:], 50)[:, 0] == np.arange(750, 900)).mean() > 0.9
