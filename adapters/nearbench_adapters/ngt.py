@@ -1,4 +1,7 @@
-from typing import Literal
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import ngtpy
 import numpy as np
@@ -14,11 +17,19 @@ from nearbench import (
     Vectors,
     check_expected,
     padded,
+    stow,
     unit_rows,
+    unstow,
 )
 
 METRICS = {"euclidean": "L2", "manhattan": "L1", "cosine": "L2", "inner_product": "Inner Product"}
 POOLS = ThreadpoolController()
+
+
+class Notes(NamedTuple):
+    will_change: bool
+    ours: Ids
+    theirs: Ids
 
 
 class Ngt:
@@ -30,16 +41,16 @@ class Ngt:
         self.graph = graph
         self.edges = edges
         self.will_change = False
+        self.open = ExitStack()
 
     def expect_updates(self, most_rows: int) -> None:
         # Removing a row needs edges that run both ways, and an ONNG's do not.
         self.will_change = self.graph == "anng"
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        self.normalises = metric == "cosine"
-        self.threads = threads
-        with ScratchFolder() as scratch, POOLS.limit(limits=threads):
-            path = f"{scratch.path}/anng"
+        self._start(metric, threads)
+        with POOLS.limit(limits=threads):
+            path = f"{self.scratch.path}/anng"
             ngtpy.create(path, vectors.shape[1], self.edges, distance_type=METRICS[metric])
             index = ngtpy.Index(path, log_disabled=True)
             index.batch_insert(self._prepared(vectors), num_threads=threads)
@@ -48,13 +59,40 @@ class Ngt:
             if self.graph == "onng":
                 optimizer = ngtpy.Optimizer(num_of_outgoings=10, num_of_incomings=self.edges, log_disabled=True)
                 optimizer.set_processing_modes(True, False, False, False)
-                optimizer.execute(path, f"{scratch.path}/onng")
-            # Read-only, it keeps its edges in a form that is quicker to search.
-            self.index = ngtpy.Index(f"{scratch.path}/{self.graph}", read_only=not self.will_change, log_disabled=True)
+                optimizer.execute(path, self.path)
+                shutil.rmtree(path)
+        numbers = np.arange(len(vectors) if self.will_change else 0)
+        self._read(numbers, numbers)
+
+    def _start(self, metric: str, threads: int) -> None:
+        self.normalises = metric == "cosine"
+        self.threads = threads
         self.margin = SharedSetting()
+        # The files are kept for `save`: NGT writes only to the folder that it read, and not at all if read-only.
+        self.scratch = self.open.enter_context(ScratchFolder())
+        self.path = f"{self.scratch.path}/{self.graph}"
+
+    def _read(self, ours: Ids, theirs: Ids) -> None:
+        with POOLS.limit(limits=self.threads):
+            # Read-only, it keeps its edges in a form that is quicker to search.
+            self.index = ngtpy.Index(self.path, read_only=not self.will_change, log_disabled=True)
         # NGT gives a removed row's number to a later one.
-        self.theirs = {number: number for number in range(len(vectors) if self.will_change else 0)}
-        self.ours = dict(self.theirs)
+        self.theirs = dict(zip(ours.tolist(), theirs.tolist(), strict=True))
+        self.ours = {their: our for our, their in self.theirs.items()}
+
+    def save(self, folder: Path) -> None:
+        if self.will_change:
+            self.index.save()
+        shutil.make_archive(str(folder / "graph"), "tar", self.path)
+        ours = np.fromiter(self.theirs.keys(), np.int64)
+        theirs = np.fromiter(self.theirs.values(), np.int64)
+        stow(Notes(self.will_change, ours, theirs), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self.will_change, ours, theirs = unstow(Notes, folder, "notes")
+        self._start(metric, threads)
+        shutil.unpack_archive(folder / "graph.tar", self.path, filter="data")
+        self._read(ours, theirs)
 
     def insert(self, ids: Ids, vectors: Vectors) -> None:
         self._check_changeable()
@@ -96,6 +134,9 @@ class Ngt:
         if ends[-1] == len(queries) * k:
             return results.get_ids()
         return padded(np.split(results.get_indexed_ids(), ends[1:-1]), k)
+
+    def close(self) -> None:
+        self.open.close()
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -17,8 +17,11 @@ K = 10
 CHANGING = [
     ("svs", {"degree": 8, "window": 10}),
     ("svs", {"dtype": "f16", "degree": 8, "window": 10}),
+    ("ngt", {"epsilon": 0.0}),
 ]
-OTHERS = []
+OTHERS = [
+    ("ngt", {"graph": "onng", "epsilon": 0.0}),
+]
 
 
 def contents(folder):
