@@ -1,11 +1,25 @@
 import math
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import deglib
 import numpy as np
 from deglib import FloatSpace, Metric, optimization
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, Where, effort_ladder, padded, unit_rows, widened
+from nearbench import (
+    Count,
+    Ids,
+    Settings,
+    Unsupported,
+    Vectors,
+    Where,
+    effort_ladder,
+    padded,
+    stow,
+    unit_rows,
+    unstow,
+    widened,
+)
 
 METRICS = {"euclidean": "L2", "cosine": "InnerProduct", "inner_product": "InnerProduct"}
 NO_ROW = np.iinfo(np.uint32).max
@@ -13,6 +27,13 @@ NO_ROW = np.iinfo(np.uint32).max
 LEAST_COLUMNS = 2
 # On 8-bit rows, this many times k are measured again.
 REFINED = 1.5
+
+
+class Notes(NamedTuple):
+    has_changed: bool
+    # Only for 8-bit rows:
+    largest: float | None
+    originals: Vectors | None
 
 
 class KeptFilter(deglib.search.Filter):
@@ -92,6 +113,27 @@ class Deglib:
         for number in ids.tolist():
             builder.remove_entry(number)
         builder.build()
+        self._make_searcher()
+
+    def save(self, folder: Path) -> None:
+        graph, quantizer, _, originals = self.parts
+        # A read-only graph cannot write itself.
+        (graph if self.builder else graph.to_mutable()).save_graph(folder / "graph.deg")
+        stow(Notes(bool(self.builder), quantizer.abs_max if quantizer else None, originals), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        has_changed, largest, originals = unstow(Notes, folder, "notes")
+        self.normalises = metric == "cosine"
+        self.threads = threads
+        graph = deglib.load_readonly_graph(folder / "graph.deg")
+        if originals is None:
+            self.parts = graph, None, None, None
+        else:
+            space = FloatSpace.create(originals.shape[1], Metric[f"FP32_{METRICS[metric]}"])
+            self.parts = graph, optimization.ScalarQuantizerInt8(largest), space, originals
+        self.builder = None
+        if has_changed:
+            self._changeable()
         self._make_searcher()
 
     def _prepared(self, rows: Vectors) -> Vectors:

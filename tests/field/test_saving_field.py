@@ -18,6 +18,8 @@ CHANGING = [
     ("svs", {"degree": 8, "window": 10}),
     ("svs", {"dtype": "f16", "degree": 8, "window": 10}),
     ("ngt", {"epsilon": 0.0}),
+    ("deglib", {"edges": 8, "ef_search": 10}),
+    ("deglib", {"dtype": "i8", "edges": 8, "ef_search": 10}),
 ]
 OTHERS = [
     ("ngt", {"graph": "onng", "epsilon": 0.0}),
