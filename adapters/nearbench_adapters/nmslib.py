@@ -1,6 +1,22 @@
+from pathlib import Path
+from typing import NamedTuple
+
 import nmslib
 
-from nearbench import Count, Ids, Settings, SharedSetting, Vectors, effort_ladder, is_sparse, padded, unit_sparse_rows
+from nearbench import (
+    Count,
+    Ids,
+    Settings,
+    SharedSetting,
+    Unsupported,
+    Vectors,
+    effort_ladder,
+    is_sparse,
+    padded,
+    stow,
+    unit_sparse_rows,
+    unstow,
+)
 
 METRICS = {
     "euclidean": "l2",
@@ -9,6 +25,10 @@ METRICS = {
     "cosine": "cosinesimil",
     "inner_product": "negdotprod",
 }
+
+
+class Notes(NamedTuple):
+    is_sparse: bool
 
 
 def _as_it_takes(rows: Vectors, metric: str) -> object:
@@ -29,16 +49,31 @@ class Nmslib:
         self.options = {"M": m, "efConstruction": ef_construction}
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        if is_sparse(vectors):
+        self._start(is_sparse(vectors), metric, threads)
+        self.index.addDataPointBatch(_as_it_takes(vectors, metric))
+        self.index.createIndex(self.options | {"indexThreadQty": threads})
+
+    def _start(self, sparse: bool, metric: str, threads: int) -> None:
+        if sparse:
             space = "negdotprod_sparse_fast"  # its sparse cosine puts an empty row nearest to all
             self.index = nmslib.init(method="hnsw", space=space, data_type=nmslib.DataType.SPARSE_VECTOR)
         else:
             self.index = nmslib.init(method="hnsw", space=METRICS[metric])
+        self.is_sparse = sparse
         self.metric = metric
-        self.index.addDataPointBatch(_as_it_takes(vectors, metric))
-        self.index.createIndex(self.options | {"indexThreadQty": threads})
         self.threads = threads
         self.effort = SharedSetting()
+
+    def save(self, folder: Path) -> None:
+        if not len(self.index):
+            raise Unsupported("NMSLIB would save none of the dense rows that it has loaded; copy their folder instead")
+        # The graph's own file holds dense rows, but not sparse ones.
+        self.index.saveIndex(str(folder / "index.bin"), save_data=self.is_sparse)
+        stow(Notes(self.is_sparse), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        self._start(unstow(Notes, folder, "notes").is_sparse, metric, threads)
+        self.index.loadIndex(str(folder / "index.bin"), load_data=self.is_sparse)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 64) -> Ids:
         # It would not raise its list of candidates to k by itself.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nearbench
 from nearbench.base.cache import cache_folder
@@ -77,3 +78,26 @@ def test_changes_are_saved_and_can_go_on_after_loading(name, params):
     with nearbench.load_index("second", 1) as index:
         assert answers(index) == expected
         assert (index.search(ROWS[750:], 50)[:, 0] == np.arange(750, 900)).mean() > 0.9
+
+
+def test_nmslib_declines_to_save_dense_rows_that_it_has_loaded():
+    with nearbench.create("nmslib") as index:
+        index.build(ROWS, threads=1)
+        index.save("saved")
+    with nearbench.load_index("saved") as loaded, pytest.raises(nearbench.Unsupported, match="copy their folder"):
+        loaded.save("saved")
+
+
+@pytest.mark.parametrize("metric", ["cosine", "inner_product"])
+def test_nmslib_saves_sparse_rows(metric):
+    """It orders tied rows by their addresses in memory, so these have no ties."""
+    rows = sparse.csr_array(np.where(ROWS > -0.5, ROWS + 1, 0) * (np.arange(len(ROWS)) != 5)[:, None])  # one is empty
+    queries = sparse.csr_array(np.abs(QUERIES))
+    with nearbench.create("nmslib", m=4, ef_search=10) as index:
+        index.build(rows, metric, threads=1)
+        expected = index.search(queries, K)
+        folder = moved(index, "first")
+    with nearbench.load_index(folder) as loaded:
+        loaded.save(folder)
+    with nearbench.load_index(folder) as loaded:
+        assert np.array_equal(loaded.search(queries, K), expected)
