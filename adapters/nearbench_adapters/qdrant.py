@@ -1,5 +1,8 @@
+import shutil
+import tarfile
 from contextlib import ExitStack
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import qdrant_edge as edge
 
@@ -17,12 +20,22 @@ from nearbench import (
     effort_ladder,
     padded,
     split_evenly,
+    stow,
+    unstow,
 )
 
 METRICS = {"euclidean": "Euclid", "manhattan": "Manhattan", "cosine": "Cosine", "inner_product": "Dot"}
 # Qdrant scans any segment of fewer kilobytes than this.
 LEAST_KB = 1
 USUAL_SCANNED_KB = 10_000
+
+
+class Notes(NamedTuple):
+    width: int
+
+
+def _vector_params(width: int, metric: str) -> edge.EdgeVectorParams:
+    return edge.EdgeVectorParams(width, getattr(edge.Distance, METRICS[metric]))
 
 
 def _condition(key: str, column: Column, test: Condition) -> edge.Filter:
@@ -51,14 +64,14 @@ class Qdrant:
         self.columns = OwnColumns(columns)
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
-        rows, columns = vectors.shape
+        rows, self.width = vectors.shape
         if vectors.nbytes <= 1024 * LEAST_KB:
             raise Unsupported(f"Qdrant builds no index on {LEAST_KB} kB or less, and would only scan")
         # Scanning the rows that pass a filter is part of Qdrant's design, but a search of all must use the graph.
         most_rows_kb = vectors.nbytes // 1024 * 3 // 4
         scanned_kb = max(LEAST_KB, min(USUAL_SCANNED_KB, most_rows_kb)) if self.columns.by_key else LEAST_KB
         config = edge.EdgeConfig(
-            edge.EdgeVectorParams(columns, getattr(edge.Distance, METRICS[metric])),
+            _vector_params(self.width, metric),
             hnsw_config=edge.HnswIndexConfig(self.m, self.ef_construction, scanned_kb, max_indexing_threads=threads),
             quantization_config=self.quantization,
             optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=LEAST_KB),
@@ -87,6 +100,22 @@ class Qdrant:
     def delete(self, ids: Ids) -> None:
         self.shard.update(edge.UpdateOperation.delete_points(ids.tolist()))
         self.shard.optimize()
+
+    def save(self, folder: Path) -> None:
+        self.shard.flush()
+        # Each segment has over 30 MB of empty pages, which even the quickest compression removes.
+        with tarfile.open(folder / "shard.tar.gz", "w:gz", compresslevel=1) as archive:
+            archive.add(self.scratch.path, ".")
+        stow(Notes(self.width), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        """On a copy, since Qdrant writes to its folder."""
+        self.scratch = self.open.enter_context(ScratchFolder())
+        shutil.unpack_archive(folder / "shard.tar.gz", self.scratch.path, filter="data")
+        self.width = unstow(Notes, folder, "notes").width
+        config = edge.EdgeConfig(_vector_params(self.width, metric), max_search_threads=threads)
+        self.shard = edge.EdgeShard.load(self.scratch.path, config)
+        self.open.callback(self.shard.close)
 
     def search(self, queries: Vectors, k: int, *, ef_search: Count = 100) -> Ids:
         return self._search(queries, k, ef_search, None)

@@ -9,6 +9,8 @@ from scipy import sparse
 
 import nearbench
 from nearbench.base.cache import cache_folder
+from nearbench.index.columns import Column, Condition
+from nearbench.index.where import Where
 
 ROWS = np.random.default_rng(0).laplace(size=(900, 16)).astype(np.float32)
 QUERIES = np.random.default_rng(1).laplace(size=(20, 16)).astype(np.float32)
@@ -21,6 +23,8 @@ CHANGING = [
     ("ngt", {"epsilon": 0.0}),
     ("deglib", {"edges": 8, "ef_search": 10}),
     ("deglib", {"dtype": "i8", "edges": 8, "ef_search": 10}),
+    ("qdrant", {"m": 4, "ef_search": 10}),
+    ("qdrant", {"quantization": "int8", "m": 4, "ef_search": 10}),
 ]
 OTHERS = [
     ("ngt", {"graph": "onng", "epsilon": 0.0}),
@@ -78,6 +82,22 @@ def test_changes_are_saved_and_can_go_on_after_loading(name, params):
     with nearbench.load_index("second", 1) as index:
         assert answers(index) == expected
         assert (index.search(ROWS[750:], 50)[:, 0] == np.arange(750, 900)).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["qdrant"])
+def test_a_database_that_is_given_its_columns_again_filters_on_them(name):
+    column = Column.of(np.arange(len(ROWS)) % 30)
+    test = column.resolve(Condition("group", "==", 7))
+    where = Where(len(ROWS), column.rows_passing(test), (test,))
+    with nearbench.create(name) as index:
+        index.set_attributes({"group": column})
+        index.build(ROWS, threads=1)
+        expected = index.search_where(QUERIES, K, where)
+        folder = moved(index, "first")
+    with nearbench.load_index(folder, 1) as loaded:
+        loaded.set_attributes({"group": column})
+        assert loaded.prepare_filter(where).is_native
+        assert np.array_equal(loaded.search_where(QUERIES, K, where), expected)
 
 
 def test_nmslib_declines_to_save_dense_rows_that_it_has_loaded():
