@@ -1,5 +1,7 @@
+import shutil
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Literal
 
 import lancedb
@@ -33,6 +35,7 @@ METHODS: dict[str, Any] = {
     "ivf_rq": index.IvfRq,
     "ivf_pq": index.IvfPq,
 }
+POOLS = "LANCE_CPU_THREADS", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"
 
 
 def _by_query(found: Any, key: str, queries: int) -> list[Ids]:
@@ -87,16 +90,13 @@ class Lancedb:
 
     def build(self, vectors: Vectors, metric: str, threads: int) -> None:
         rows, columns = vectors.shape
-        self.metric = METRICS[metric]
-        # It works on all the queries of a call at once, whatever its pools' sizes.
-        self.at_once = 1 if threads == 1 else 100
-        self.scratch = self.open.enter_context(ScratchFolder())
+        self._start(metric, threads)
         table = {"vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), columns)}
         if self.will_change:
             table["id"] = np.arange(rows)
         for key, column in self.columns.by_key.items():
             table[key] = pa.array(column.cells(), pa.list_(pa.int64()) if column.holds_lists else pa.int64())
-        with pool_size(threads, "LANCE_CPU_THREADS", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"):
+        with pool_size(threads, *POOLS):
             database = lancedb.connect(self.scratch.path)
             self.table = database.create_table("rows", pa.table(table))
             for key, column in self.columns.by_key.items():
@@ -107,6 +107,25 @@ class Lancedb:
             raise Unsupported(f"LanceDB leaves its {self.method} index empty on {rows} rows, and would only scan")
         if "ANN" not in self._query(vectors[:1], 1).explain_plan():
             raise RuntimeError("LanceDB's planner does not use the index for this search")
+
+    def _start(self, metric: str, threads: int) -> None:
+        self.metric = METRICS[metric]
+        # It works on all the queries of a call at once, whatever its pools' sizes.
+        self.at_once = 1 if threads == 1 else 100
+        self.scratch = self.open.enter_context(ScratchFolder())
+
+    def save(self, folder: Path) -> None:
+        shutil.make_archive(str(folder / "database"), "tar", self.scratch.path)
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        """On a copy, since LanceDB reads its files as it searches, and writes every change to them."""
+        self._start(metric, threads)
+        shutil.unpack_archive(folder / "database.tar", self.scratch.path, filter="data")
+        with pool_size(threads, *POOLS):
+            self.table = lancedb.connect(self.scratch.path).open_table("rows")
+            self.will_change = "id" in self.table.schema.names
+            # Some of its pools start only with a search.
+            self._query(np.ones((1, self.table.schema.field("vector").type.list_size), np.float32), 1).to_arrow()
 
     def insert(self, ids: Ids, vectors: Vectors) -> None:
         check_expected(self.will_change, "LanceDB")

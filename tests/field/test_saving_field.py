@@ -25,9 +25,14 @@ CHANGING = [
     ("deglib", {"dtype": "i8", "edges": 8, "ef_search": 10}),
     ("qdrant", {"m": 4, "ef_search": 10}),
     ("qdrant", {"quantization": "int8", "m": 4, "ef_search": 10}),
+    ("lancedb", {"m": 4}),
+    ("lancedb", {"method": "ivf_flat", "lists": 4, "probes": 1}),
 ]
 OTHERS = [
     ("ngt", {"graph": "onng", "epsilon": 0.0}),
+    ("lancedb", {"method": "ivf_sq", "lists": 4, "probes": 1}),
+    ("lancedb", {"method": "ivf_rq", "lists": 4, "probes": 1}),
+    ("lancedb", {"method": "ivf_pq", "lists": 4, "probes": 1}),
 ]
 
 
@@ -84,7 +89,7 @@ def test_changes_are_saved_and_can_go_on_after_loading(name, params):
         assert (index.search(ROWS[750:], 50)[:, 0] == np.arange(750, 900)).mean() > 0.9
 
 
-@pytest.mark.parametrize("name", ["qdrant"])
+@pytest.mark.parametrize("name", ["qdrant", "lancedb"])
 def test_a_database_that_is_given_its_columns_again_filters_on_them(name):
     column = Column.of(np.arange(len(ROWS)) % 30)
     test = column.resolve(Condition("group", "==", 7))
