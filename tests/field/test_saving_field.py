@@ -1,6 +1,7 @@
 """Saving and loading the libraries of the extra `all`, beyond the promise `same_after_loading`."""
 
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ CHANGING = [
     ("qdrant", {"quantization": "int8", "m": 4, "ef_search": 10}),
     ("lancedb", {"m": 4}),
     ("lancedb", {"method": "ivf_flat", "lists": 4, "probes": 1}),
+    ("chroma", {"m": 4, "ef_search": 10}),
 ]
 OTHERS = [
     ("ngt", {"graph": "onng", "epsilon": 0.0}),
@@ -89,7 +91,7 @@ def test_changes_are_saved_and_can_go_on_after_loading(name, params):
         assert (index.search(ROWS[750:], 50)[:, 0] == np.arange(750, 900)).mean() > 0.9
 
 
-@pytest.mark.parametrize("name", ["qdrant", "lancedb"])
+@pytest.mark.parametrize("name", ["qdrant", "lancedb", "chroma"])
 def test_a_database_that_is_given_its_columns_again_filters_on_them(name):
     column = Column.of(np.arange(len(ROWS)) % 30)
     test = column.resolve(Condition("group", "==", 7))
@@ -126,3 +128,11 @@ def test_nmslib_saves_sparse_rows(metric):
         loaded.save(folder)
     with nearbench.load_index(folder) as loaded:
         assert np.array_equal(loaded.search(queries, K), expected)
+
+
+def test_chroma_saves_no_pickle():
+    with nearbench.create("chroma") as index:
+        index.build(ROWS, threads=1)
+        index.save("saved")
+    with tarfile.open("saved/index/database.tar") as archive:
+        assert not [name for name in archive.getnames() if "pickle" in name]
