@@ -1,11 +1,29 @@
 import math
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Unsupported, Vectors, check_expected, list_count, probes_by_depth, unit_rows
+from nearbench import (
+    Count,
+    Ids,
+    Settings,
+    Unsupported,
+    Vectors,
+    check_expected,
+    list_count,
+    probes_by_depth,
+    stow,
+    unit_rows,
+    unstow,
+)
 
 METRICS = {"euclidean": "squared_l2", "cosine": "dot_product", "inner_product": "dot_product"}
 FEWEST_ROWS = 16
+
+
+class Notes(NamedTuple):
+    ids: Ids | None  # of an index that will change
 
 
 class Scann:
@@ -50,6 +68,24 @@ class Scann:
     def delete(self, ids: Ids) -> None:
         check_expected(self.will_change, "ScaNN")
         self.index.delete(ids.tolist())
+
+    def save(self, folder: Path) -> None:
+        # The Python wrapper's own `serialize` would pickle the ids.
+        self.index.searcher.serialize(str(folder), True)  # with relative paths
+        stow(Notes(np.array(self.index.docids, np.int64) if self.will_change else None), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        from scann import scann_ops_pybind
+
+        ids = unstow(Notes, folder, "notes").ids
+        self.will_change = ids is not None
+        self.is_cosine = metric == "cosine"
+        # `load_searcher` would unpickle any file of ids that it found in the folder.
+        assets = (folder / "scann_assets.pbtxt").read_text(encoding="utf-8")
+        searcher = scann_ops_pybind.scann_pybind.ScannNumpy(str(folder), assets)
+        self.index = scann_ops_pybind.ScannSearcher(searcher, None if ids is None else ids.tolist())
+        self.index.set_num_threads(threads)
+        self.threads = threads
 
     def search(self, queries: Vectors, k: int, *, probes: Count = 16, candidates: Count = 100) -> Ids:
         settings = k, max(candidates, k), probes
