@@ -1,3 +1,8 @@
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
 
 from nearbench import (
@@ -10,10 +15,18 @@ from nearbench import (
     check_expected,
     counted,
     effort_ladder,
+    stow,
     unit_rows,
+    unstow,
 )
 
 MOST_COUNTED = 4096
+UNUSED_ID = 2**32 - 2  # the largest that it takes
+
+
+class Notes(NamedTuple):
+    most_rows: int
+    reachable: int
 
 
 class Diskann:
@@ -28,6 +41,8 @@ class Diskann:
         self.complexity = max(build_complexity, degree)
         self.alpha = alpha
         self.most_rows = 0  # of an index that will change
+        self.reachable = 0  # rows, in one that will not
+        self.open = ExitStack()
 
     def expect_updates(self, most_rows: int) -> None:
         self.most_rows = most_rows
@@ -40,7 +55,8 @@ class Diskann:
         self.normalises = metric == "cosine"
         self.threads = threads
         if self.most_rows:
-            shape = np.float32, vectors.shape[1], max(self.most_rows, len(vectors))
+            self.most_rows = max(self.most_rows, len(vectors))
+            shape = np.float32, vectors.shape[1], self.most_rows
             self.index = diskannpy.DynamicMemoryIndex(
                 "l2",
                 *shape,
@@ -52,12 +68,43 @@ class Diskann:
             )
             self.insert(np.arange(len(vectors)), vectors)
             return
-        with ScratchFolder() as scratch:
-            rows = self._prepared(vectors)
-            diskannpy.build_memory_index(rows, "l2", scratch.path, self.complexity, self.degree, threads, self.alpha)
-            self.index = diskannpy.StaticMemoryIndex(scratch.path, threads, self.complexity)
-
+        # A static index cannot write itself, so its files are kept for `save`.
+        self.scratch = self.open.enter_context(ScratchFolder())
+        rows = self._prepared(vectors)
+        diskannpy.build_memory_index(rows, "l2", self.scratch.path, self.complexity, self.degree, threads, self.alpha)
+        self.index = diskannpy.StaticMemoryIndex(self.scratch.path, threads, self.complexity)
         self.reachable = self._reachable(rows)
+
+    def save(self, folder: Path) -> None:
+        if self.most_rows:
+            # Inserts leave gaps, but it closes them only if a deletion was tried. Else it would save the wrong rows.
+            self.index.mark_deleted(UNUSED_ID)
+            self.index.consolidate_delete()
+            self.index.save(str(folder))
+        else:
+            shutil.make_archive(str(folder / "static"), "tar", self.scratch.path)
+        stow(Notes(self.most_rows, self.reachable), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        import diskannpy
+
+        self.normalises = metric == "cosine"
+        self.threads = threads
+        self.most_rows, self.reachable = unstow(Notes, folder, "notes")
+        if self.most_rows:
+            self.index = diskannpy.DynamicMemoryIndex.from_file(
+                str(folder),
+                self.most_rows,
+                self.complexity,
+                self.degree,
+                alpha=self.alpha,
+                num_threads=threads,
+                search_threads=threads,
+            )
+            return
+        self.scratch = self.open.enter_context(ScratchFolder())
+        shutil.unpack_archive(folder / "static.tar", self.scratch.path, filter="data")
+        self.index = diskannpy.StaticMemoryIndex(self.scratch.path, threads, self.complexity)
 
     def insert(self, ids: Ids, vectors: Vectors) -> None:
         """Its own ids start at 1."""
@@ -90,6 +137,9 @@ class Diskann:
             return ids - 1
         ids[:, self.reachable :] = -1
         return ids
+
+    def close(self) -> None:
+        self.open.close()
 
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

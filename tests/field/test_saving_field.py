@@ -175,7 +175,7 @@ def test_chroma_saves_no_pickle():
         assert not [name for name in archive.getnames() if "pickle" in name]
 
 
-@pytest.mark.parametrize(("name", "params"), [("scann", "probes=4")])
+@pytest.mark.parametrize(("name", "params"), [("scann", "probes=4"), ("diskann", "degree=16, complexity=10")])
 def test_in_its_own_environment_it_is_saved_with_and_without_changes(name, params):
     """DiskANN's own `save` damages a dynamic index from which nothing was deleted."""
     script = f"""
