@@ -1,4 +1,5 @@
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,18 @@ from nearbench import (
     is_sparse,
     padded,
     pool_size,
+    stow,
     unit_rows,
     unit_sparse_rows,
+    unstow,
 )
 
 METRICS = {"euclidean": "euclidean", "cosine": "dotproduct", "inner_product": "dotproduct"}
 MOST_SPARSE_COLUMNS = 2**16
+
+
+class Notes(NamedTuple):
+    is_sparse: bool
 
 
 class Kannolo:
@@ -59,6 +66,22 @@ class Kannolo:
             self.index = kannolo.DensePlainHNSW.build_from_array(
                 rows, vectors.shape[1], self.m, self.ef_construction, METRICS[metric]
             )
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "index.kannolo"))
+        stow(Notes(self.is_sparse), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        import kannolo
+
+        self.normalises = metric == "cosine"
+        self.threads = threads
+        self.is_sparse = unstow(Notes, folder, "notes").is_sparse
+        path = str(folder / "index.kannolo")
+        if self.is_sparse:
+            self.index = kannolo.SparsePlainHNSW.load(path)
+        else:
+            self.index = kannolo.DensePlainHNSW.load(path, METRICS[metric])
 
     def _flat(self, rows: Vectors) -> Vectors:
         return (unit_rows(rows) if self.normalises else rows).ravel()

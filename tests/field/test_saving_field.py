@@ -195,3 +195,17 @@ def test_in_its_own_environment_it_is_saved_with_and_without_changes(name, param
         assert (index.search(rows[600:], 50)[:, 0] == np.arange(600, 900)).mean() > 0.9
     """
     run_in_environment(name, script)
+
+
+@pytest.mark.parametrize("name", ["kannolo"])
+def test_in_its_own_environment_it_saves_sparse_rows(name):
+    script = f"""
+        from scipy.sparse import csr_array
+
+        rows = csr_array(np.insert(np.maximum(rows + 1, 0), 3, 0, axis=1))  # one column is unused
+        for metric in ("cosine", "inner_product"):
+            index = create("{name}")
+            index.build(rows, metric, 1)
+            reloaded(reloaded(index, rows[:20]), rows[:20])
+    """
+    run_in_environment(name, script)
