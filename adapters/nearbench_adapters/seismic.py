@@ -1,8 +1,27 @@
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbench import Count, Ids, Settings, Unsupported, check_fits_half, padded, pool_size, unit_sparse_rows
+from nearbench import (
+    Array,
+    Count,
+    Ids,
+    Settings,
+    Unsupported,
+    check_fits_half,
+    padded,
+    pool_size,
+    stow,
+    unit_sparse_rows,
+    unstow,
+)
+
+WIDE_COLUMNS = 2**16
+
+
+class Notes(NamedTuple):
+    columns: Array
 
 
 class Seismic:
@@ -21,20 +40,35 @@ class Seismic:
 
         if not vectors.nnz or vectors.data.min() < 0:
             raise Unsupported("Seismic needs values above 0")
-        self.normalises = metric == "cosine"
         self.threads = threads
         self.text = seismic.get_seismic_string()
-        rows = unit_sparse_rows(vectors) if self.normalises else vectors
+        rows = unit_sparse_rows(vectors) if metric == "cosine" else vectors
         check_fits_half(rows.data)
         # It keeps a list for every column up to the last, so the columns that are used get new numbers.
         self.columns, columns = np.unique(rows.indices, return_inverse=True)
-        is_wide = len(self.columns) >= 2**16
+        is_wide = len(self.columns) >= WIDE_COLUMNS
         dataset = seismic.SeismicDatasetLV() if is_wide else seismic.SeismicDataset()
         names = list(map(str, range(rows.shape[0])))
         dataset.add_documents_by_id(names, columns.astype(np.int64), rows.data.copy(), rows.indptr.astype(np.int64))
         kind = seismic.SeismicIndexLV if is_wide else seismic.SeismicIndex
         with pool_size(threads, "RAYON_NUM_THREADS"):
             self.index = kind.build_from_dataset(dataset, num_threads=threads, **self.options)
+
+    def save(self, folder: Path) -> None:
+        self.index.save(str(folder / "rows"))  # it adds .index.seismic
+        stow(Notes(self.columns), folder, "notes")
+
+    def load(self, folder: Path, metric: str, threads: int) -> None:
+        import seismic
+        from scipy.sparse import csr_array
+
+        self.threads = threads
+        self.text = seismic.get_seismic_string()
+        self.columns = unstow(Notes, folder, "notes").columns
+        kind = seismic.SeismicIndexLV if len(self.columns) >= WIDE_COLUMNS else seismic.SeismicIndex
+        self.index = kind.load(str(folder / "rows.index.seismic"))
+        with pool_size(threads, "RAYON_NUM_THREADS"):
+            self.search(csr_array((1, 1), dtype=np.float32), 1)  # which starts its threads
 
     def search(self, queries: Any, k: int, *, query_cut: Count = 20, heap_factor: float = 0.8) -> Ids:
         count = queries.shape[0]

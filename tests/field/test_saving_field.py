@@ -197,7 +197,7 @@ def test_in_its_own_environment_it_is_saved_with_and_without_changes(name, param
     run_in_environment(name, script)
 
 
-@pytest.mark.parametrize("name", ["kannolo"])
+@pytest.mark.parametrize("name", ["kannolo", "seismic"])
 def test_in_its_own_environment_it_saves_sparse_rows(name):
     script = f"""
         from scipy.sparse import csr_array
