@@ -36,7 +36,6 @@ from .index.ladders import list_count as list_count
 from .index.ladders import probe_ladder as probe_ladder
 from .index.ladders import probes_by_depth as probes_by_depth
 from .index.ladders import with_and_without_rerank as with_and_without_rerank
-from .index.loading import load_index as load_index
 from .index.own_columns import OwnColumns as OwnColumns
 from .index.protocol import Count as Count
 from .index.protocol import Index as Index
@@ -47,13 +46,14 @@ from .kernels.any_kind import exact_neighbors as exact_neighbors
 from .knn.estimators import KNNClassifier as KNNClassifier
 from .knn.estimators import KNNRegressor as KNNRegressor
 from .knn.study import knn_study as knn_study
+from .report.choosing import best as best
 from .report.rebuild import write_report as write_report
 from .report.run import run as run
-from .results.choosing import best as best
 from .results.diff import diff as diff
 from .results.table import load_results as load_results
 from .running.placing import check as check
 from .running.placing import create as create
+from .running.saved import load_index as load_index
 from .running.truth_file import write_truth as write_truth
 from .tuning.tune import tune as tune
 from .workloads.filters.selection import rows_where as rows_where
