@@ -133,6 +133,19 @@ def test_ids_that_look_like_numbers_stay_as_written(keys, is_beside):
     assert (data.judgements.queries.tolist(), data.judgements.rows.tolist()) == ([0, 1, 2], [2, 1, 0])
 
 
+@pytest.mark.parametrize(("column", "keys"), [("_id", {"qrels": "qrels.txt"}), ("key", {"id": "key"})])
+def test_ids_that_look_like_decimals_are_no_dimension_of_the_winner(column, keys):
+    frame = pd.DataFrame(np.random.default_rng(0).random((40, 3))).add_prefix("x")
+    frame.assign(**{column: [f"0704.{n:04d}" for n in range(40)]}).to_csv("rows.csv", index=False)
+    Path("qrels.txt").write_text("0704.0001 0 0704.0010 1\n")
+    tuned = nearbench.tune("rows.csv", 0.5, queries="rows.csv", index="linear", out="out", **keys, **QUICK)
+    names = {}
+    exec(tuned.code, names)
+    assert names["data"].vectors.shape == (40, 3)
+    assert cli("build", "out/best.toml", "--output", "saved").returncode == 0
+    assert nearbench.load_index("saved").search(frame.to_numpy(), 1).ravel().tolist() == list(range(40))
+
+
 def test_long_whole_numbers_keep_every_digit():
     keys = [str(2**62 + n) for n in range(3)]
     pd.DataFrame(np.eye(3)).add_prefix("x").assign(user_id=keys).to_csv("rows.csv", index=False)

@@ -73,10 +73,7 @@ class DatasetSpec(Strict):
         companions = Companions(self.neighbors, self.attributes, self.query_attributes, self.qrels, self.id)
         if for_study:
             companions = Companions(self.neighbors, id=self.id)
-        holdout = self.holdout
-        if keeps_every_row:
-            companions = Companions(id=self.id)
-            holdout = 0
+        holdout = 0 if keeps_every_row else self.holdout
         data = load(self.source, self.queries, self.label, request, holdout, seed, companions)
         data.name = self.title
         return data

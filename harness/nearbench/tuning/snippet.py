@@ -29,6 +29,8 @@ def winner_code(plan: Plan, result: Measured) -> str:
     others: dict[str, Any] = {"holdout": 0 if is_held_out else spec.holdout, "seed": experiment.seed or None}
     if workload.tested_columns:
         others |= {"columns": data.columns, "attributes": spec.attributes}
+    if spec.id or spec.qrels is not None:  # they keep a column of ids out of the coordinates
+        others |= {key: getattr(spec, key) for key in ("attributes", "query_attributes", "id", "qrels")}
     loading = spec.as_arguments(**others)
     lines.append(f"data = nearbench.load_dataset({loading})")
     if is_held_out:
