@@ -126,6 +126,26 @@ def test_create_and_check_work_where_this_python_lacks_the_packages():
     assert_nearest(vectors, queries, "euclidean", ids)
 
 
+def test_an_index_in_its_own_environment_is_saved_and_loaded():
+    flags = "--index", "faiss", "--param", "factory=IVF4,Flat", "--param", f"requires={OLD_FAISS}"
+    assert cli("build", "iris", *flags, "--output", "saved").returncode == 0
+    vectors = nearbench.load_dataset("iris", holdout=0).vectors
+    with nearbench.load_index("saved", requires=[OLD_FAISS]) as index:
+        assert_nearest(vectors, vectors[:9], "euclidean", index.search(vectors[:9], 5, nprobe=4))
+        assert np.isfinite(index.search_s) and index.search_where(vectors[:1], 1, [149], nprobe=4).tolist() == [[149]]
+        Path("mine").mkdir()
+        Path("mine/notes.txt").touch()
+        with pytest.raises(nearbench.InputError, match="is not a saved index"):
+            index.save("mine")
+
+
+def test_an_index_in_its_own_environment_refuses_bits_of_another_width():
+    with nearbench.create("faiss", factory="BFlat", requires=[OLD_FAISS]) as index:
+        index.build(np.eye(15, dtype=bool), "hamming")
+        with pytest.raises(nearbench.InputError, match="14 bits in a row, but the vectors have 15"):
+            index.search(np.eye(14, dtype=bool), 1)
+
+
 def test_tune_keeps_the_winners_packages(experiment):
     tuned = nearbench.tune(experiment(toy_index(requires=[[toy(2)], [toy(10)]]), source="digits"), 0.9)
     assert tuned.params == {"requires": [toy(10)]}

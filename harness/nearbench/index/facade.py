@@ -67,13 +67,17 @@ class _Call:
         return True
 
 
-class _Fitted(NamedTuple):
+class Fitted(NamedTuple):
     """What a saved index keeps beside the adapter's files."""
 
     intake: Intake
     reducer: Reducer | None
     is_live: Array | None
     issued: int
+
+    @classmethod
+    def saved_in(cls, folder: Path) -> "Fitted":
+        return unstow(cls, folder / WRAPPERS_PART, "fitted")
 
 
 class CheckedIndex:
@@ -144,8 +148,7 @@ class CheckedIndex:
         self._live = LiveIds(vectors.shape[0])
 
     def check_can_save(self) -> None:
-        if not self.signature.traits.saves:
-            raise Unsupported(f"{self.signature.name} cannot be saved; build it where it is needed")
+        self.signature.traits.check_saves(self.signature.name)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """For `nearbench.load_index`. The folder is written whole or not at all, and may replace a saved index."""
@@ -160,14 +163,14 @@ class CheckedIndex:
         )
         with writing(Path(folder).expanduser(), saved) as new:
             self.adapter.save(new / ADAPTERS_PART)
-            stow(_Fitted(intake, self._reduce, live.if_any_is_gone(), live.issued), new / WRAPPERS_PART, "fitted")
+            stow(Fitted(intake, self._reduce, live.if_any_is_gone(), live.issued), new / WRAPPERS_PART, "fitted")
             if self._rescorer:
                 self._rescorer.save(new / WRAPPERS_PART)
 
     def load(self, folder: Path, threads: int) -> None:
         """In place of `build`, from a folder that has been checked and was saved with these settings."""
         self.check_can_save()
-        fitted = unstow(_Fitted, folder / WRAPPERS_PART, "fitted")
+        fitted = Fitted.saved_in(folder)
         self._intake = fitted.intake
         self._reduce = fitted.reducer
         if self._reduce:

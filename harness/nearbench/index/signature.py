@@ -63,6 +63,10 @@ class Traits:
     def metrics_for(self, kind: Kind) -> tuple[str, ...]:
         return self.sparse_metrics if kind == "sparse" else self.metrics
 
+    def check_saves(self, name: str) -> None:
+        if not self.saves:
+            raise Unsupported(f"{name} cannot be saved; build it where it is needed")
+
     def check_metric(self, name: str, metric: str, kind: Kind, settings: BuildSettings) -> None:
         if kind != "dense" and settings.is_wrapped:
             raise Unsupported("truncate, pca, binary and rerank are for dense rows")

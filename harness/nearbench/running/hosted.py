@@ -5,17 +5,20 @@ import math
 import os
 import threading
 import weakref
+from pathlib import Path
 from types import NoneType
 from typing import Any, Self
 
 from nearbench.base.arrays import Array, check_count
 from nearbench.base.errors import Failure, InputError, Unsupported
-from nearbench.base.kinds import as_arrays, as_kind
+from nearbench.base.kinds import as_arrays, as_kind, single_bits
 from nearbench.base.metrics import check_metric
 from nearbench.base.record import pack_arrays
 from nearbench.base.secrets import secrets_in
 from nearbench.base.threads import thread_count
 from nearbench.index.changes import as_ids
+from nearbench.index.facade import Fitted
+from nearbench.index.intake import Intake
 from nearbench.index.protocol import Settings
 from nearbench.index.where import as_where
 from nearbench.running.catalog import Edition, describe_one
@@ -44,6 +47,7 @@ class HostedIndex:
         if description.trouble:
             raise _as_error(description.trouble)
         self._name = edition.name
+        self._traits = description.traits
         self._params = params
         self._environment = edition.environment(description, params)
         self._worker: Worker | None = None
@@ -62,8 +66,19 @@ class HostedIndex:
         check_metric(metric)
         matrix = as_kind(vectors, metric, "vectors")
         self._rows = matrix.shape[0]
-        self._metric = metric
-        self._no_rows = matrix[:0].copy()
+        self._intake = Intake(matrix, metric, single_bits(vectors, metric))
+        packed = pack_arrays(as_arrays(matrix, VECTORS))
+        self._start(threads, "host", (packed, metric, threads, scaling, self._most_rows))
+
+    def load(self, folder: Path, threads: int) -> None:
+        """In place of `build`, from a folder that has been checked and was saved with these settings."""
+        fitted = Fitted.saved_in(folder)
+        self._rows = fitted.issued
+        self._intake = fitted.intake
+        self._start(threads, "load_hosted", (str(folder.resolve()), threads))
+
+    def _start(self, threads: int, request: str, arguments: tuple[Any, ...]) -> None:
+        """A new worker, which gets its index by that request."""
         self.close()
         try:
             self._worker = Worker(threads, secrets=secrets_in(self._params), environment=self._environment)
@@ -71,15 +86,14 @@ class HostedIndex:
             raise _as_error(error.trouble) from None
         weakref.finalize(self, self._worker.stop)
         try:
-            packed = pack_arrays(as_arrays(matrix, VECTORS))
-            self._call("host", (self._name, self._params, packed, metric, threads, scaling, self._most_rows), NoneType)
+            self._call(request, (self._name, self._params, *arguments), NoneType)
         except BaseException:
             self.close()
             raise
 
     def insert(self, ids: Any, vectors: Any) -> None:
         self._check_built()
-        matrix = as_kind(vectors, self._metric, "the new rows", like=self._no_rows)
+        matrix = self._intake.checked(vectors, "the new rows")
         self._call("change_hosted", (pack_arrays({IDS: as_ids(ids)} | as_arrays(matrix, VECTORS)),), NoneType)
         self._rows += matrix.shape[0]
 
@@ -88,10 +102,11 @@ class HostedIndex:
         self._call("change_hosted", (pack_arrays({IDS: as_ids(ids)}),), NoneType)
 
     def check_can_save(self) -> None:
-        raise Unsupported(f"{self._name} runs in an environment of its own, and can be saved only from inside that")
+        self._traits.check_saves(self._name)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        self.check_can_save()
+        self._check_built()
+        self._call("save_hosted", (str(Path(folder).expanduser().absolute()),), NoneType)
 
     def client(self) -> Self:
         """Clients take turns, for the worker answers one call at a time."""
@@ -116,7 +131,7 @@ class HostedIndex:
 
     def _search(self, queries: Any, k: int, params: Settings, where: Any) -> Array:
         self._check_built()
-        arrays = as_arrays(as_kind(queries, self._metric, "queries", like=self._no_rows), QUERIES)
+        arrays = as_arrays(self._intake.checked(queries, "queries"), QUERIES)
         if where is not None:
             arrays[PASSING] = as_where(where, self._rows).ids
         searched = self._call("search_hosted", (pack_arrays(arrays), k, params), Searched)

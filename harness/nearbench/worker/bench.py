@@ -3,6 +3,7 @@
 import mmap
 import traceback
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -59,6 +60,13 @@ class Bench:
         if most_rows:
             self._hosted.expect_updates(most_rows)
         self._hosted.build(rows_among(unpack_arrays(packed), VECTORS), metric, threads, scaling=scaling)
+
+    def load_hosted(self, name: str, params: Settings, folder: str, threads: int) -> None:
+        self._hosted = self._open.enter_context(create(name, **params))
+        self._hosted.load(Path(folder), threads)
+
+    def save_hosted(self, folder: str) -> None:
+        self._hosted.save(folder)
 
     def change_hosted(self, packed: bytes) -> None:
         """An insert if there are vectors, or else a delete."""
