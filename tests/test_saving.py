@@ -145,6 +145,17 @@ def test_a_secret_is_not_saved_and_must_be_given_again():
     assert nearbench.load_index("saved", token="again").search(ROWS[7:8], 1).item() == 7
 
 
+@pytest.mark.parametrize("rounds", [0, 1])
+def test_a_run_measures_saving_for_the_winners_build_and_only_once(experiment, rounds):
+    indexes = {"name": "faiss", "factory": "IVF2,Flat", "nprobe": [1, 2]}, {"name": "linear", "truncate": 1}
+    path = experiment(*indexes, source="digits", rounds=rounds)
+    results = nearbench.run(path, "out")
+    costs = results[["save_s", "load_s", "file_bytes"]]
+    assert (costs.iloc[0] > 0).all() and costs.iloc[0].equals(costs.iloc[1]) and costs.iloc[2].isna().all()
+    assert costs.file_bytes[0] == pytest.approx(nearbench.load_dataset("digits").vectors.size * 4, rel=0.06)
+    assert nearbench.run(path, "out")[costs.columns].equals(costs)
+
+
 def test_build_makes_tunes_winner_with_the_sources_row_numbers():
     table = pd.DataFrame(ROWS[:400, :3] * [1, 1000, 0.01], columns=list("abc")).assign(size=ROWS[:400, 5] > 0)
     table.astype({"size": int}).to_csv("table.csv", index=False)

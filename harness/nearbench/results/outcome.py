@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from nearbench.worker.drivers.saving import SavingCosts
 from nearbench.worker.job import Build, Clocks, Limits, Phase, Status
 
 
@@ -60,6 +61,7 @@ class Outcome:
     printed: str = ""  # by the worker; once stored, it is in the file `log` instead
     log: str | None = None
     rounds: list[Round] = field(default_factory=list)
+    saving: SavingCosts | None = None  # one point of a contending build has it
 
     @property
     def every_timing(self) -> list[Round]:

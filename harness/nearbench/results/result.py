@@ -6,6 +6,7 @@ from nearbench.base.intervals import Estimate
 from nearbench.index.settings import OVERFETCH
 from nearbench.results.outcome import Machine, Software, Turn
 from nearbench.results.point import PointId
+from nearbench.worker.drivers.saving import SavingCosts
 from nearbench.worker.job import Build, Status
 from nearbench.workloads.filter import FILTER_METHOD
 from nearbench.workloads.workload import Answers, Workload
@@ -80,6 +81,7 @@ class Measured(Result):
     costs: BuildCosts
     timings: list[Timing]  # those on a quiet machine, or else the first
     builds: list[Build]  # the first, and each that a round made
+    saving: SavingCosts | None = None
 
     @property
     def is_filtered(self) -> bool:

@@ -85,6 +85,7 @@ def score(entry: Entry, outcome: Outcome, truth: Truth) -> Measured:
         costs=BuildCosts.of(build),
         timings=_timings(outcome),
         builds=_builds(outcome),
+        saving=outcome.saving,
     )
 
 
@@ -138,6 +139,18 @@ class ScoredRun:
         )
 
 
+def _with_builds_saving(results: list[Result]) -> list[Result]:
+    """What one point shows of saving holds for every point of its build."""
+    measured = [result for result in results if isinstance(result, Measured)]
+    costs = {(result.build_key, result.machine.id): result.saving for result in measured if result.saving}
+    return [
+        replace(result, saving=costs.get((result.build_key, result.machine.id)))
+        if isinstance(result, Measured)
+        else result
+        for result in results
+    ]
+
+
 def score_manifest(store: Store, manifest: Manifest, name: str) -> ScoredRun:
     @lru_cache(2)
     def truth(file: str) -> Truth:
@@ -150,7 +163,7 @@ def score_manifest(store: Store, manifest: Manifest, name: str) -> ScoredRun:
             results.append(score(entry, outcome, truth(entry.truth)))
         elif outcome:
             results.append(_unmeasured(entry, outcome))
-    return ScoredRun(name, manifest, with_spread(results), store.folder.resolve())
+    return ScoredRun(name, manifest, with_spread(_with_builds_saving(results)), store.folder.resolve())
 
 
 def score_run(folder: str | os.PathLike[str]) -> ScoredRun:

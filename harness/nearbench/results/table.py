@@ -26,6 +26,7 @@ _COLUMNS = [
     "share_recall_under_half", "distance_ratio", "label_agreement", "rmse", "mae", "r2", "cpu_per_wall", "busy",
     "memory_method", "cpu", "blas", "versions", "log", "disk_bytes",
     "ndcg", "ndcg_low", "ndcg_high", "ndcg_exact", "ndcg_diff", "ndcg_diff_low", "ndcg_diff_high", "n_judged",
+    "save_s", "load_s", "file_bytes",
 ]  # fmt: skip
 
 
@@ -44,6 +45,7 @@ def _cells(result: Result) -> dict[str, Any]:
     if isinstance(result, Measured):
         figures = vars(result.build) | vars(result.answers) | vars(result.speed)
         figures |= vars(result.answers.relevance) if result.answers.relevance else {}
+        figures |= vars(result.saving) if result.saving else {}
         figures[result.workload.rate_column] = result.workload.shown_rate(result.speed.rate)
         cells |= _spread_out(figures) | result.answers.own
     return cells

@@ -17,6 +17,7 @@ from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.plan import Plan, Point
 from nearbench.running.rivals import missing_rivals
 from nearbench.running.writing import experiment_toml
+from nearbench.worker.drivers.saving import SavingCosts
 from nearbench.workloads.truth import Truth
 from nearbench.workloads.workload import Workload
 
@@ -112,12 +113,19 @@ class Journal:
             self.save()
 
     def add_round(self, point: Point, machine: str, timed: Round) -> Outcome:
-        """Returns the point's outcome with it. The outcome of an earlier run stays as it was."""
+        """Returns the point's outcome with it."""
         outcome = self.outcome_of(point)
         outcome = replace(outcome, rounds=[*outcome.rounds, timed])
+        self._amend(point, machine, outcome)
+        return outcome
+
+    def add_saving(self, point: Point, machine: str, costs: SavingCosts) -> None:
+        self._amend(point, machine, replace(self.outcome_of(point), saving=costs))
+
+    def _amend(self, point: Point, machine: str, outcome: Outcome) -> None:
+        """The outcome of an earlier run stays as it was."""
         self._store.save(self._new_name(point, machine), outcome)
         self._enter(point, outcome, self._new_name(point, machine))
-        return outcome
 
     def outcome_of(self, point: Point) -> Outcome:
         return self._store.require(Outcome, self._entries[point.id].file or "")

@@ -25,6 +25,7 @@ from nearbench.running.catalog import Edition, describe
 from nearbench.running.experiment import Experiment, IndexSpec, WorkloadSpec
 from nearbench.running.inputs import Inputs
 from nearbench.worker.describe import Description, Shape
+from nearbench.worker.drivers.saving import SavingStep
 from nearbench.worker.job import Job, Limits, Trouble
 from nearbench.worker.step import Step
 from nearbench.worker.timing import Pace
@@ -51,6 +52,7 @@ class Point:
     job: Job
     step: Step
     round_step: Step  # a briefer one, for timing it again
+    saving_step: Step | None  # if its build can be saved
     refusal: Trouble | None  # where it is known without running
     key: str  # a hash of all that decides its outcome, but for the machine and its software
     build_key: str  # the same for all points that one build serves
@@ -139,6 +141,7 @@ class Plan:
             job=job,
             step=workload.step(k, settings.search, pace),
             round_step=workload.round_step(k, settings.search, replace(pace, repeat_time=pace.repeat_time / 3)),
+            saving_step=SavingStep(settings.search, pace) if description.traits.saves and not changes else None,
             refusal=description.trouble or _misfit(index, description, settings, problem),
             key=digest(build_key, for_hashing(params), k, *inputs.identity_of(workload), pace),
             build_key=build_key,

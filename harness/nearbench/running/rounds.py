@@ -1,4 +1,7 @@
-"""Timing the contenders again, in turns, so that their intervals show what differs between processes."""
+"""Timing the contenders again, in turns, so that their intervals show what differs between processes.
+
+Their builds are also saved and loaded, once each.
+"""
 
 import math
 import time
@@ -19,6 +22,7 @@ from nearbench.results.spread import with_spread
 from nearbench.running.executor import Executor, group_builds
 from nearbench.running.journal import Journal, entry_for
 from nearbench.running.plan import Point
+from nearbench.worker.drivers.saving import SavingCosts
 from nearbench.workloads.truth import Truth
 
 FEWEST_ROUNDS = 3
@@ -41,12 +45,15 @@ class Contest:
         self._scored: dict[Point, Measured] = {}
         self._settled: set[Point] = set()  # those that get no more rounds, whatever the others show
         self._attempts: Counter[Point] = Counter()
+        self._saved_builds: set[str] = set()  # or tried
 
     def enter(self, point: Point, outcome: Outcome, truth: Truth, is_reused: bool = False) -> None:
         if outcome.status == "ok":
             self._scored[point] = score(entry_for(point), outcome, truth)
             if is_reused and self._scored[point].speed.n_rounds >= FEWEST_ROUNDS:
                 self._settled.add(point)
+            if outcome.saving:
+                self._saved_builds.add(point.build_key)
 
     def results(self) -> dict[Point, Measured]:
         return dict(zip(self._scored, with_spread(list(self._scored.values())), strict=True))
@@ -60,10 +67,9 @@ class Contest:
         results = self.results()
         wanted = {result for result in results.values() if result.speed.busy and result.workload.has_rounds}
         for group in comparable(results.values()):
-            workload = group[0].workload
-            if not workload.has_rounds:
+            if not group[0].workload.has_rounds:
                 continue
-            goals = [goal for goal in self._goals if goal.objective in workload.objectives] or self._goals
+            goals = self._goals_of(group)
             if not any(goal.allows(result) for goal in goals for result in group):
                 # The verdict then names the fastest at any recall, or the most accurate.
                 goals = [Goal(goal.objective) for goal in goals]
@@ -72,8 +78,28 @@ class Contest:
                 wanted.update(_unsettled(ranked(group, goal), goal))
         return [point for point, result in results.items() if result in wanted and self._can_afford(point, result)]
 
+    def _goals_of(self, group: list[Measured]) -> list[Goal]:
+        return [goal for goal in self._goals if goal.objective in group[0].workload.objectives] or self._goals
+
+    def _unsaved(self, points: list[Point]) -> list[Point]:
+        """One point for each of their builds that is still to be saved."""
+        builds = {point.build_key: point for point in points if point.saving_step}
+        return [point for key, point in builds.items() if key not in self._saved_builds]
+
+    def _unsaved_winners(self) -> list[Point]:
+        results = self.results()
+        groups = comparable(results.values())
+        winners = {winner for group in groups for goal in self._goals_of(group) for winner in ranked(group, goal)[:1]}
+        return self._unsaved([point for point, result in results.items() if result in winners])
+
     def contending_builds(self) -> set[str]:
-        return {point.build_key for point in self.contenders()}
+        return {point.build_key for point in (*self.contenders(), *self._unsaved_winners())}
+
+    def _by_machine(self, points: list[Point]) -> dict[str, list[Point]]:
+        by_machine: dict[str, list[Point]] = {}
+        for point in points:
+            by_machine.setdefault(self._scored[point].machine.id, []).append(point)
+        return by_machine
 
     def _can_afford(self, point: Point, result: Measured) -> bool:
         rounds = max(self._attempts[point], result.speed.n_rounds)
@@ -85,37 +111,51 @@ class Contest:
         last_s = 0.0
         for number in count(1):
             began = time.monotonic()
-            by_machine: dict[str, list[Point]] = {}
-            for point in self.contenders():
-                by_machine.setdefault(self._scored[point].machine.id, []).append(point)
+            by_machine = self._by_machine(self.contenders())
             if not by_machine or began + last_s > deadline:
-                return
+                break
             task.begin(f"timing {sum(map(len, by_machine.values()))} contenders again, round {number}")
             for machine, points in by_machine.items():
                 if not executor.becomes_quiet(machine):
                     self._settled.update(points)
                     continue
                 # Every other round runs backwards, so that a drift in the machine's speed favours no point.
-                self._round(executor, machine, points[::-1] if number % 2 else points, Turn(occasion, number))
+                in_order = points[::-1] if number % 2 else points
+                self._round(executor, machine, in_order, self._unsaved(points), Turn(occasion, number))
             last_s = time.monotonic() - began
+        for machine, points in self._by_machine(self._unsaved_winners()).items():
+            if time.monotonic() < deadline:
+                self._round(executor, machine, [], points, Turn())
 
-    def _round(self, executor: Executor, machine: str, points: list[Point], turn: Turn) -> None:
-        originals = {replace(point, step=point.round_step): point for point in points}
+    def _round(self, executor: Executor, machine: str, to_time: list[Point], to_save: list[Point], turn: Turn) -> None:
+        timed = {replace(point, step=point.round_step): point for point in to_time}
+        saved = {replace(point, step=point.saving_step): point for point in to_save if point.saving_step}
 
-        def receive(brief: Point, outcome: Outcome) -> None:
-            point = originals[brief]
-            self._attempts[point] += 1
-            if outcome.status != "ok":
-                if outcome.status != "timeout":
-                    progress.say(f"{point.id.name} could not be timed again: {outcome.error}")
-                self._settled.add(point)
-                return
-            phase = outcome.phases[-1]
-            is_rebuilt = outcome.build not in self._scored[point].builds
-            timed = Round.of(phase, outcome.build if is_rebuilt else None, turn)
-            self._scored[point] = retimed(self._scored[point], self._journal.add_round(point, machine, timed))
+        def receive(variant: Point, outcome: Outcome) -> None:
+            if variant in timed:
+                self._add_timing(timed[variant], machine, outcome, turn)
+            else:
+                self._add_saving(saved[variant], machine, outcome)
 
-        executor.execute(group_builds(originals), None, receive, self.contending_builds, machine)
+        executor.execute(group_builds(timed | saved), None, receive, self.contending_builds, machine)
+
+    def _add_timing(self, point: Point, machine: str, outcome: Outcome, turn: Turn) -> None:
+        self._attempts[point] += 1
+        if outcome.status != "ok":
+            if outcome.status != "timeout":
+                progress.say(f"{point.id.name} could not be timed again: {outcome.error}")
+            self._settled.add(point)
+            return
+        is_rebuilt = outcome.build not in self._scored[point].builds
+        timed = Round.of(outcome.phases[-1], outcome.build if is_rebuilt else None, turn)
+        self._scored[point] = retimed(self._scored[point], self._journal.add_round(point, machine, timed))
+
+    def _add_saving(self, point: Point, machine: str, outcome: Outcome) -> None:
+        self._saved_builds.add(point.build_key)
+        if outcome.status == "ok":
+            self._journal.add_saving(point, machine, SavingCosts.of(outcome.phases[0]))
+        elif outcome.status not in ("timeout", "unsupported"):
+            progress.say(f"{point.id.name} could not be saved and loaded: {outcome.error}")
 
 
 def _unsettled(order: list[Measured], goal: Goal) -> list[Measured]:
