@@ -45,6 +45,7 @@ class Dataset:
     columns: list[str] | None = None  # the columns or the array that the vectors came from
     bits: int = 0  # for each row, if the vectors are packed bits
     judgements: Judgements | None = None
+    id_column: str | None = None  # where the user named one
     mark: str | None = None  # the decimal mark, which a file of queries may not show
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

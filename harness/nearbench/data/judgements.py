@@ -12,10 +12,10 @@ from nearbench.base.arrays import Array
 from nearbench.base.errors import InputError
 from nearbench.base.text import listed
 from nearbench.data.dataset import Dataset, Judgements
+from nearbench.data.naming import SourceIds, column_names
 from nearbench.data.readers.files import open_text
 from nearbench.data.readers.formats import unpacked
 
-USUAL_ID_COLUMNS = ("_id", "id")
 UNKNOWN = -1
 _WHOLE = re.compile(r"0*(\d+)(\.0)?")
 
@@ -59,14 +59,13 @@ class _Keys:
     """The ids of the rows, or of the queries: a column's values, or else their row numbers in the source."""
 
     def __init__(self, frame: Any, row_ids: Array, column: str | None, what: str) -> None:
-        names = [] if frame is None else list(map(str, frame.columns))
+        names = column_names(frame)
         if column is not None and column not in names:
             advice = f"they have {listed(names)}" if names else "give a table of ids as attributes or query_attributes"
             raise InputError(f'the {what} have no column "{column}"; {advice}')
-        column = column or next((name for name in USUAL_ID_COLUMNS if name in names), None)
-        self.origin = f'the column "{column}"' if column else "row numbers from 0"
-        values = frame.iloc[:, names.index(column)].tolist() if column else row_ids.tolist()
-        texts = [str(value).strip() for value in values]
+        ids = SourceIds.of(frame, row_ids, column)
+        self.origin = ids.origin
+        texts = ids.texts()
         numbers = {whole[1] for whole in map(_WHOLE.fullmatch, texts) if whole}
         self._are_numbers = len(numbers) == len(set(texts))
         self._places: dict[str, int] = {}

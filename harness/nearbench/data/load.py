@@ -17,7 +17,8 @@ from nearbench.data.builtin import BUILT_IN, SYNTHETIC, is_built_in, load_built_
 from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, Request, rows_of
 from nearbench.data.download import DOWNLOADS, fetch
-from nearbench.data.judgements import USUAL_ID_COLUMNS, read_judgements
+from nearbench.data.judgements import read_judgements
+from nearbench.data.naming import USUAL_ID_COLUMNS
 from nearbench.data.readers.attributes import add_attributes, add_query_attributes
 from nearbench.data.readers.companions import LABEL_SUFFIXES, read_labels, read_neighbors
 from nearbench.data.readers.folders import read_folder
@@ -216,6 +217,7 @@ def load(
         request = replace(request, tested=(*request.tested, *keys), keys=keys)
     where = str(source) if is_file(source) else name_of(source)
     data = _load_rows(source, label, request, holdout, seed, where)
+    data.id_column = companions.id or data.id_column
     if companions.attributes is not None:
         add_attributes(data, companions.attributes, request.keys)
     if queries is not None:

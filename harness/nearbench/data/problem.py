@@ -12,6 +12,7 @@ from nearbench.base.hashing import digest
 from nearbench.base.kinds import as_kind, kind_of, pack_bits
 from nearbench.data.copies import find_copies
 from nearbench.data.dataset import Dataset, Judgements, encode_labels, rows_of
+from nearbench.data.naming import Names, SourceIds
 from nearbench.data.scaling import scaled
 from nearbench.index.helpers import shift_for
 
@@ -56,6 +57,12 @@ class Source:
         self.judgements = self._judgements()
         if self.judgements:
             self.labelling = digest(self.labelling, *(array[None] for array in vars(self.judgements).values()))
+
+    @cached_property
+    def names(self) -> Names:
+        data = self.data
+        queries = SourceIds.of(data.query_attributes, data.query_row_ids, data.id_column)
+        return Names(SourceIds.of(data.attributes, data.row_ids, data.id_column), queries.take(self.order))
 
     def _judgements(self) -> Judgements | None:
         """With the queries numbered in their new order."""

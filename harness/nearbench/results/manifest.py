@@ -54,6 +54,7 @@ class Manifest:
     study: str | None = None  # the name of a stored file
     in_house: list[str] = field(default_factory=list)  # nearbench's own indexes
     missing: dict[str, list[str]] = field(default_factory=dict)  # strong libraries not installed, and their packages
+    names: dict[str, str] = field(default_factory=dict)  # by truth, the stored file of the source's own ids
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate, quantile_interval, time_interval
 from nearbench.base.record import typed
+from nearbench.data.naming import Names
 from nearbench.results.manifest import Entry, Manifest
 from nearbench.results.outcome import Outcome, Round
 from nearbench.results.result import LATENCY_QUANTILES, BuildCosts, Measured, Result, Speed, Timing
@@ -154,7 +155,8 @@ def _with_builds_saving(results: list[Result]) -> list[Result]:
 def score_manifest(store: Store, manifest: Manifest, name: str) -> ScoredRun:
     @lru_cache(2)
     def truth(file: str) -> Truth:
-        return store.require(Truth, file)
+        names = store.load(Names, manifest.names[file]) if file in manifest.names else None
+        return replace(store.require(Truth, file), names=names)
 
     results: list[Result] = []
     for entry in manifest.points:

@@ -4,6 +4,7 @@
     nearbench-store/runs/       a manifest for each command, numbered from 1
     nearbench-store/points/     an outcome for each measured point, named KEY-MACHINE-RUN
     nearbench-store/truth/      the truth for each problem and workload
+    nearbench-store/names/      what the sources call their rows and queries
     nearbench-store/study/      each kNN study
     nearbench-store/logs/       what workers printed
     nearbench-store/written/    see `outputs`
@@ -27,6 +28,7 @@ from nearbench.base.errors import InputError
 from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
 from nearbench.base.record import Damaged, decode, encode, typed
+from nearbench.data.naming import Names
 from nearbench.results import format1
 from nearbench.results.manifest import Manifest
 from nearbench.results.outcome import Outcome
@@ -36,7 +38,7 @@ from nearbench.workloads.truth import Truth
 FORMAT_VERSION = 2
 STORE = "nearbench-store"
 EARLIER = "earlier"
-_FOLDERS = {Outcome: "points", Truth: "truth", Study: "study"}
+_FOLDERS = {Outcome: "points", Truth: "truth", Names: "names", Study: "study"}
 
 
 class Store:
@@ -129,7 +131,7 @@ class Store:
     def _path(self, kind: type, name: str) -> Path:
         return self.root / _FOLDERS[kind] / f"{name}.npz"
 
-    def load[Record: (Outcome, Truth, Study)](self, kind: type[Record], name: str) -> Record | None:
+    def load[Record: (Outcome, Truth, Names, Study)](self, kind: type[Record], name: str) -> Record | None:
         """None if it is missing or damaged, so that it is made again."""
         try:
             content = self._path(kind, name).read_bytes()
@@ -143,7 +145,7 @@ class Store:
             raise InputError(f"{self._path(kind, name)} is missing or damaged; run the experiment again")
         return record
 
-    def save(self, name: str, record: Outcome | Truth | Study) -> None:
+    def save(self, name: str, record: Outcome | Truth | Names | Study) -> None:
         path = self._path(type(record), name)
         path.parent.mkdir(exist_ok=True)
         write_whole(path, encode(record))

@@ -7,6 +7,8 @@ from typing import Literal
 
 from nearbench.base.hashing import digest
 from nearbench.base.progress import progress
+from nearbench.base.record import encode
+from nearbench.data.naming import Names
 from nearbench.index.registry import baseline_name, our_names
 from nearbench.results.manifest import Entry, Manifest
 from nearbench.results.outcome import Outcome, Round
@@ -74,10 +76,18 @@ class Journal:
             with machine_lock():
                 truth = workload.truth(problem, k)
             self._store.save(name, truth)
+        self.manifest.names[name] = self._store_names(workload.names(problem))
         for remark in workload.remarks(problem, truth):
             progress.say(remark)
             self.manifest.notes.append(remark)
         return truth
+
+    def _store_names(self, names: Names) -> str:
+        """Under a hash, so that workloads and runs share the file."""
+        file = digest(encode(names))
+        if file not in self.manifest.names.values():
+            self._store.save(file, names)
+        return file
 
     def _enter(self, point: Point, outcome: Outcome, file: str | None) -> None:
         entry = self._entries.setdefault(point.id, entry_for(point))

@@ -16,6 +16,7 @@ from nearbench.workloads.relevance import relevance_of
 from nearbench.workloads.truth import Truth, as_near_as, compute_truth, disagreement
 from nearbench.workloads.voting import neighbor_weights, predict, regression_errors
 from nearbench.workloads.workload import NAN, Answers, Workload
+from nearbench.workloads.worst import worst_queries
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def score_phase(phase: Phase, truth: Truth, exact: bool) -> Answers:
         distance_ratio=NAN if is_signed else _distance_ratio(phase.ids, phase.distances, true[:count]),
         first_query=phase.first_query,
         recalls=recalls,
+        worst=worst_queries(phase, truth, truth.names, recalls) if truth.names else [],
     )
     if truth.judgements:
         true_ids = truth.ids[phase.first_query : phase.first_query + count, :k]

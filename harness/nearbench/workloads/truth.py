@@ -9,6 +9,7 @@ from nearbench.base.errors import Failure
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import METRICS, plain_distances
 from nearbench.data.dataset import Judgements
+from nearbench.data.naming import Names
 from nearbench.data.problem import Problem, Targets
 
 TIE_TOLERANCE = 1e-5
@@ -25,6 +26,7 @@ class Truth:
     targets: Targets | None
     own: dict[str, Array] = field(default_factory=dict)  # any further values of a workload
     judgements: Judgements | None = None
+    names: Names | None = None  # stored apart, for they can change while the truth stays the same
 
 
 def as_near_as(distances: Array, kth: Array, metric: str) -> Array:

@@ -13,6 +13,7 @@ from nearbench.base.intervals import Estimate, share_interval
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import plain_distances
 from nearbench.base.text import figure
+from nearbench.data.naming import Names
 from nearbench.data.problem import Problem, Targets
 from nearbench.index.settings import SearchSettings
 from nearbench.worker.drivers.runbook import Runbook
@@ -90,6 +91,10 @@ class Updates(Workload):
 
     def asked(self, problem: Problem) -> Array:
         return np.arange(min(problem.query_count, MOST_SCORED))
+
+    def names(self, problem: Problem) -> Names:
+        names = super().names(problem)
+        return Names(names.rows.take(self._steps(problem).rows), names.queries)
 
     def inputs(self, problem: Problem) -> dict[str, Array]:
         return self._steps(problem).as_inputs(self._name)

@@ -13,6 +13,7 @@ from nearbench.base.arrays import Array
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure
 from nearbench.data.dataset import Dataset
+from nearbench.data.naming import Names
 from nearbench.data.problem import Problem
 from nearbench.index.settings import SearchSettings
 from nearbench.worker.job import Build, Changes, Phase
@@ -20,6 +21,7 @@ from nearbench.worker.step import Step
 from nearbench.worker.timing import Pace
 from nearbench.workloads.relevance import Relevance
 from nearbench.workloads.truth import Truth, true_distances
+from nearbench.workloads.worst import BadQuery
 
 NAN = float("nan")
 _known: WeakKeyDictionary[Problem, dict[Any, Any]] = WeakKeyDictionary()
@@ -81,6 +83,7 @@ class Answers:
     own: dict[str, Any] = field(default_factory=dict)  # the workload's own `columns`
     phases: list[PhaseFigures] = field(default_factory=list)
     last_checkpoint: Answers | None = None  # of a runbook
+    worst: list[BadQuery] = field(default_factory=list)
 
 
 class Workload(ABC):
@@ -147,6 +150,10 @@ class Workload(ABC):
     def asked(self, problem: Problem) -> Array:
         """The problem's queries that it asks. Its truth, its phases and a `Pace` count only these."""
         return np.arange(problem.query_count)
+
+    def names(self, problem: Problem) -> Names:
+        names = problem.source.names
+        return Names(names.rows, names.queries.take(self.asked(problem)))
 
     def remarks(self, problem: Problem, truth: Truth) -> list[str]:
         """What the user should know of the truth."""
