@@ -2,11 +2,12 @@
 
 from nearbench.base.text import figure, listed, percent, share
 from nearbench.cli.terminal import show, show_table
-from nearbench.report.advice import busy_warning, ndcg_texts, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import busy_warning, standings
 from nearbench.report.filters import findings, sweeps_of
 from nearbench.report.groups import Group, groups_of
 from nearbench.report.live_charts import representatives
 from nearbench.report.sections import conclusion, section_of
+from nearbench.report.texts import ndcg_texts, quality_text, remarks, speed_text
 from nearbench.results.result import Measured
 from nearbench.results.scores import ScoredRun
 from nearbench.workloads.filter import FILTER_MS, SHARE_SHORT

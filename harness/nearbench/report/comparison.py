@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import figure, listed, percent, printable, share, size
-from nearbench.report.advice import advised, busy_warning, memory_text, quality_text, remarks, speed_text, standings
+from nearbench.report.advice import advised, busy_warning, standings
 from nearbench.report.charts import comparison_charts, series_styles
 from nearbench.report.document import (
     NO_FIGURE,
@@ -24,6 +24,7 @@ from nearbench.report.filters import sweeps_of
 from nearbench.report.groups import QUALITY_NAMES, Group, Quality, groups_of, quality_of
 from nearbench.report.sections import conclusion, section_of
 from nearbench.report.shrinking import NDCG_FIGURES, ndcg_cells, shrinking_blocks
+from nearbench.report.texts import memory_text, quality_text, remarks, speed_text
 from nearbench.results.code import code_for
 from nearbench.results.goal import RECALL_ROUNDING, Goal
 from nearbench.results.manifest import Tuning

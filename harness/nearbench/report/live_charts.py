@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from nearbench.base.text import share
-from nearbench.report.advice import speed_text
 from nearbench.report.charts import Painter, naming, opened, pareto_front, ranked_styles, recall_axis, toggled
 from nearbench.report.groups import Group
 from nearbench.report.ranks import best_of_each, families_by_speed
+from nearbench.report.texts import speed_text
 from nearbench.report.vega import Spec, number_axis
 from nearbench.results.goal import Goal
 from nearbench.results.result import Measured

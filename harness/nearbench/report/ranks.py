@@ -3,8 +3,8 @@
 from typing import Any
 
 from nearbench.base.text import printable
-from nearbench.report.advice import speed_text
 from nearbench.report.groups import Group
+from nearbench.report.texts import speed_text
 from nearbench.report.vega import PALETTE, Spec, chart, number_axis
 from nearbench.results.goal import Goal
 from nearbench.results.ranking import LEVELS, ranked

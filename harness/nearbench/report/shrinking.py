@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from nearbench.base.text import printable, share, size
-from nearbench.report.advice import memory_text, ndcg_texts, quality_text
 from nearbench.report.charts import Painter, ranked_styles, toggled
 from nearbench.report.document import NO_FIGURE, Block, Cell, Charts, Heading, Number, Table, Text
 from nearbench.report.groups import QUALITY_NAMES, Group
+from nearbench.report.texts import memory_text, ndcg_texts, quality_text
 from nearbench.report.vega import number_axis
 from nearbench.results.result import Measured
 

@@ -17,7 +17,7 @@ from nearbench.base.progress import Task, progress
 from nearbench.base.text import figure, share
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import RERANK, Wrappers
-from nearbench.report.advice import filter_remarks, memory_text, speed_text
+from nearbench.report.texts import filter_remarks, memory_text, speed_text
 from nearbench.results.goal import Goal
 from nearbench.results.point import PointId
 from nearbench.results.ranking import ranked
