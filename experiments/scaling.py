@@ -9,7 +9,8 @@ from sklearn.model_selection import StratifiedShuffleSplit
 
 import nearbench
 from nearbench.data.scaling import SCALINGS, scaled
-from nearbench.report.document import Charts, Heading, Number, Table, Text, write_document
+from nearbench.report.blocks import Charts, Heading, Number, Table, Text
+from nearbench.report.document import write_document
 from nearbench.report.vega import PALETTE, chart
 
 REPORTS = Path(__file__).parent.parent / "reports"
@@ -69,7 +70,7 @@ def iris():
     write_document(
         REPORTS / "iris_scaling.md",
         "Does scaling help on iris?",
-        [Text(claim), Text(verdict, strong=True), *spread("Iris", right, tested)],
+        [Text(claim), Text(verdict, "lead"), *spread("Iris", right, tested)],
     )
 
 
@@ -96,7 +97,7 @@ def units():
     write_document(
         REPORTS / "units.md",
         "Do unscaled units ruin kNN?",
-        [Text(claim), *(Text(f, strong=True) for f in findings), *blocks],
+        [Text(claim), *(Text(f, "lead") for f in findings), *blocks],
     )
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 import nearbench
 from nearbench.base.text import figure
-from nearbench.report.document import Charts, Heading, Number, Table, Text, write_document
+from nearbench.report.blocks import Charts, Heading, Number, Table, Text
+from nearbench.report.document import write_document
 from nearbench.report.vega import PALETTE, chart, number_axis
 
 ROOT = Path(__file__).parent.parent
@@ -71,7 +72,7 @@ verdict = (
 )
 blocks = [
     Text("The claim: a linear scan of MNIST's 10,000 queries costs 4,707 s, and a kd-tree is slower still."),
-    Text(verdict, strong=True),
+    Text(verdict, "lead"),
     Text(
         f"k = 10 on {mnist.threads.linear} threads of an {mnist.cpu.linear}. The naive "
         "scan makes one NumPy call for each pair of rows, "

@@ -50,5 +50,5 @@ def test_a_table_keeps_to_its_own_run():
     first = nearbench.run("iris", "out", index="linear", **QUICK)
     nearbench.run("iris", "out", index="kdtree", **QUICK)
     assert (nearbench.best(first).index, nearbench.best("out").index) == ("linear", "kdtree")
-    with pytest.raises(nearbench.InputError, match="takes an output folder"):
+    with pytest.raises(nearbench.InputError, match="give an output folder"):
         nearbench.best(pd.read_csv("out/results.csv"))

@@ -148,7 +148,7 @@ def test_the_report_says_where_the_winner_changes(experiment, monkeypatch, brows
     indexes = {"name": "linear"}, {"name": "fakes:Sieve"}, {"name": "fakes:Brute", "overfetch": 1}
     done = cli("run", experiment(*indexes, source="digits", dataset={"holdout": 30}, workload=workloads))
     said = words(done.stdout)
-    assert "Under random filters, the exact scan wins at 5% kept and below; fakes:Sieve wins at 50% kept." in said
+    assert "Under random filters, the exact scan is enough at 5% kept and below; fakes:Sieve wins at 50% kept." in said
     assert "The winner changes between 5% and 50% kept." in said
     assert "come short, at every setting, from fakes:Brute (overfetch) (up to 100%)" in said
     page = browser.new_page()

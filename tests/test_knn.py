@@ -112,7 +112,7 @@ def test_the_command_on_wine_and_diabetes():
 def test_image_data_shows_its_mistakes():
     nearbench.knn_study("digits", "out", k=[1, 25], scaling="none", metric="chebyshev")
     text = nearbench.write_report("out", "study.md").read_text(encoding="utf-8")
-    assert "Confusion matrix" in text and len(list(Path("study_files").glob("*worst-mistakes.png"))) == 1
+    assert "| Actual | 0 | 1 |" in text and len(list(Path("study_files").glob("*.png"))) == text.count("taken for") > 0
 
 
 def test_a_vote_does_not_depend_on_neighbours_beyond_it():

@@ -122,7 +122,7 @@ def test_an_index_that_often_raises_has_no_rate_and_diff_says_so(experiment):
     Path("mine.py").write_text(FAKES.read_text().replace("every=0", "every=9"))
     row = run(experiment, {"name": "mine.py:Connected"}).iloc[0]
     assert row.status == "ok" and row.load_qps == 0 and row.n_load_errors > 0
-    assert "No index keeps its p99" in Path("out/report.html").read_text(encoding="utf-8")
+    assert "no rate of arrivals keeps its p99" in Path("out/report.html").read_text(encoding="utf-8")
     assert nearbench.diff("old", "out").set_index("measure").verdict["load_qps"] == "regression"
     assert cli("diff", "old", "out").returncode == 1
     nearbench.write_report("out", "report.md")

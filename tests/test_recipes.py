@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psycopg
 import pytest
 
@@ -78,6 +79,27 @@ def test_pgvectors_sql_gets_the_measured_recall(settings, monkeypatch):
             recall_of_code({"name": "pgvector", **settings}, "cosine")[1]["server"].close()
         finally:
             server.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.mark.parametrize(
+    ("workload", "call"),
+    [
+        ({"where": "odd == 1"}, "search_where"),
+        ({"updates": "growing"}, "expect_updates"),
+        ({"clients": 2, "p99": "10s", "search_time": 0.5}, "client()"),
+    ],
+)
+def test_each_workload_has_code_that_runs(workload, call):
+    vectors, queries = ROWS[:1500], ROWS[1500:]
+    odd = np.arange(1500) % 2
+    attributes = pd.DataFrame({"odd": odd})
+    results = nearbench.run(vectors, "out", queries=queries, attributes=attributes, index="linear", **QUICK, **workload)
+    code = nearbench.best(results).code
+    names = {"vectors": vectors, "queries": queries, "where": odd == 1}
+    exec(code, names)
+    among = np.flatnonzero(odd | ("where" not in workload))
+    assert (names["ids"] == among[nearbench.exact_neighbors(vectors[among], queries, 10)[0]]).all()
+    assert call in code and code in html.unescape(Path("out/report.html").read_text(encoding="utf-8"))
 
 
 def test_tune_gives_both_forms():

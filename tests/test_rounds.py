@@ -1,6 +1,7 @@
 """Who is timed again, what the intervals then say, and what a busy machine may decide."""
 
 import os
+import re
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -97,10 +98,20 @@ def test_a_costly_build_waits_for_its_rounds(experiment, clock, monkeypatch):
 
 def test_tune_reports_a_tie_by_the_same_rule(experiment, clock):
     assert (
-        "It ties with"
+        "The winner ties with"
         in nearbench.tune(experiment(fake("Metered", cost=[1.0, 1.01], noise=0.05), rounds=4), 0.5).headline
     )
     assert "ties" not in nearbench.tune(experiment(fake("Metered", cost=[1.0, 1.2]), rounds=4), 0.5).headline
+
+
+def test_a_tune_page_marks_the_winner_and_says_why_the_others_lost(experiment, clock):
+    Path("poor.py").write_text(
+        "import fakes\nclass Poor(fakes.Metered):\n    def search(self, q, k): return super().search(q, k) * 0"
+    )
+    nearbench.tune(experiment(fake("Metered", cost=[1.2, 1.0]), {"name": "poor.py:Poor"}, rounds=4), 0.5, out="out")
+    outcomes = re.findall('<td class="long">(★.*?|Lost.*?)</td>', Path("out/report.html").read_text(encoding="utf-8"))
+    assert len(outcomes) == 3 and outcomes[0].startswith("★ The winner") and "cost=1.0" in outcomes[0]
+    assert "1.2 times as slow as the winner" in outcomes[1] and "recall is" in outcomes[2]
 
 
 @pytest.mark.processes

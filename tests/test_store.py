@@ -166,7 +166,7 @@ def test_any_damaged_file_of_the_store_is_made_again(experiment):
     path = experiment(fake("Brute"))
     expected = nearbench.run(path, "whole")[["recall", "accuracy"]]
     files = [file.relative_to("whole") for file in Path("whole/nearbench-store").rglob("*.*") if file.stat().st_size]
-    assert len(files) == 4
+    assert len(files) == 5
     for number, file in enumerate(files):
         out = Path(shutil.copytree("whole", f"out{number}"))
         content = bytearray((out / file).read_bytes())

@@ -67,7 +67,7 @@ def test_its_report_has_one_verdict_under_the_users_limits():
 
 def test_when_time_runs_out_it_says_so_and_blames_no_limit():
     tuned = nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], max_memory="3MB", budget=0.01, **QUICK)
-    assert tuned.headline.startswith("Time ran out with 1 of 2 builds untried") and "binds" not in tuned.headline
+    assert "Time ran out with 1 of 2 builds untried" in tuned.headline and "binds" not in tuned.headline
 
 
 def test_waiting_for_another_job_does_not_spend_the_budget(monkeypatch):

@@ -186,7 +186,7 @@ def test_diff_sees_an_index_that_begins_to_decay(data):
 
 def test_the_command_reports_and_its_experiment_runs_again_from_elsewhere(data):
     done = cli("run", "rows.npy", "--queries", "queries.npy", "--updates", "steps.yaml", "--index", "linear")
-    assert done.returncode == 0 and "For this runbook, the exact scan" in words(done.stdout)
+    assert done.returncode == 0 and "runbook steps.yaml, with recall of at least 0.95, use linear" in words(done.stdout)
     assert "Recall at each checkpoint" in Path("results/rows/report.html").read_text(encoding="utf-8")
     assert "0 to measure" in cli("run", "results/rows/experiment.toml").stderr
     nearbench.write_report("results/rows", "report.md")

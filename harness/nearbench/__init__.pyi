@@ -47,6 +47,7 @@ from .knn.estimators import KNNClassifier as KNNClassifier
 from .knn.estimators import KNNRegressor as KNNRegressor
 from .knn.study import knn_study as knn_study
 from .report.choosing import best as best
+from .report.notebook import show as show
 from .report.rebuild import write_report as write_report
 from .report.run import run as run
 from .results.diff import diff as diff

@@ -16,6 +16,7 @@ from nearbench.base.record import encode
 from nearbench.base.secrets import hide_params
 from nearbench.data.dataset import Dataset
 from nearbench.data.labelled import labelled_rows
+from nearbench.data.naming import SourceIds
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import Wrappers
 from nearbench.knn.code import pipeline_code
@@ -87,7 +88,9 @@ def _test(design: Design, chosen: pd.Series) -> HeldOut | None:
     ids = ballots.ids
     predicted = ballots.predicted
     wrong = np.flatnonzero((predicted != actual) & (ids[:, 0] >= 0))
-    if design.labels.classes is None or not data.image_shape or not len(wrong):
+    if design.labels.classes is None:
+        return HeldOut(predicted, actual, ids=SourceIds.of(data.query_attributes, data.query_row_ids, data.id_column))
+    if not data.image_shape or not len(wrong):
         return HeldOut(predicted, actual)
     # The worst: the least support for the right class, then the closest to its wrong neighbours.
     weights = ballots.weights[wrong]

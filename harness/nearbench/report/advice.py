@@ -1,45 +1,37 @@
-"""A group's verdicts in words, for the page and the terminal alike."""
+"""The answer in words. The terminal, the page, the Markdown, `best` and `tune` all give this one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from nearbench.base.text import figure
+from nearbench.base.text import figure, listed
 from nearbench.report.fairness import missing_note, outside_note
 from nearbench.report.groups import Group
-from nearbench.report.texts import speed_text
+from nearbench.report.texts import cost_text, outline, speed_text
 from nearbench.results.goal import Goal
-from nearbench.results.ranking import REPORT_GOALS, Verdict, ranked, verdict
+from nearbench.results.outcome import KERNEL_VARIABLE
+from nearbench.results.ranking import Verdict, ranked, verdict
 from nearbench.results.result import Measured
-from nearbench.running.blas import KERNEL_VARIABLE
+from nearbench.workloads.kinds import workload_kinds
 
+USUAL_RECALL = 0.95
+USUAL_GOAL = Goal("throughput", USUAL_RECALL)
 # An approximate index must be this much faster than the exact scan to be worth its build and its misses.
 WORTHWHILE = 1.5
 # Under this latency, what an index could save is lost in the cost of calling it.
 _INSTANT_MS = 0.05
-# The advice is for the first of these recalls that some point reaches.
-_LEVELS = (0.95, 0.9, None)
+_AIMS = {"latency": "the quickest single queries", "memory": "the least memory"}
+_MOST_NAMED = 2
 
 
 @dataclass(frozen=True)
-class Standing:
-    """One line of the table of winners."""
+class Answer:
+    opening: str
+    cautions: list[str] = field(default_factory=list)  # whatever weakens it
+    choice: Measured | None = None  # None if nothing meets the goal, or nothing can be ranked
+    closest: Measured | None = None  # where nothing meets the goal
 
-    objective: str
-    level: str
-    verdict: Verdict | None
-    speed_up: float | None
-    excuse: str  # for having no verdict
-
-
-def standings(group: Group) -> list[Standing]:
-    lines = []
-    for goal in (goal for goal in REPORT_GOALS if goal.objective in group.objectives):
-        found = verdict(group.measured, goal)
-        speed_up = group.speed_up(found.winner, goal) if found else None
-        level = "1" if goal.recall == 1 else f"≥ {goal.recall:g}"
-        excuse = "the machine was busy" if ranked(group.measured, goal) else "none reaches it"
-        lines.append(Standing(goal.objective, level, found, speed_up, excuse))
-    return lines
+    @property
+    def headline(self) -> str:
+        return " ".join([self.opening, *self.cautions])
 
 
 def busy_warning(results: list[Measured]) -> str | None:
@@ -53,62 +45,49 @@ def busy_warning(results: list[Measured]) -> str | None:
     )
 
 
-def advice(group: Group, findings: Sequence[str] = ()) -> str:
-    """`findings` are those of the group's own section."""
+def answer(group: Group, goal: Goal = USUAL_GOAL) -> Answer:
     if not group.measured:
-        return "No point could be measured; the table gives the causes."
-    if warning := busy_warning(group.measured):
-        return warning
-    scan = group.scan
-    if not any(result.speed.rate.value for result in group.measured):
-        return " ".join(["No index keeps its p99 within the limit at any rate that was tried.", *findings])
-    is_instant = _scan_is_instant(group)
-    if scan and is_instant:
-        sentences = [f"The exact scan is the sensible choice: it answers in {speed_text(scan, 'latency')}."]
-        sentences += _outside_note(group, scan, Goal("latency", _LEVELS[0]))
-    else:
-        sentences = [sentence for objective in group.objectives for sentence in _advice_for(group, objective)]
-    winners = [line.verdict.winner for line in standings(group) if line.verdict]
-    sentences += [*findings, *_blas_notes(winners)]
-    if not all(result.speed.covers_reruns or not result.workload.has_rounds for result in group.measured):
-        sentences.append("Nothing was timed again in rounds, so a rerun may differ by more than the intervals show.")
-    if not is_instant:
-        sentences += missing_note(group.measured, group.manifests)
-    return " ".join(sentences)
-
-
-def _scan_is_instant(group: Group) -> bool:
-    scan = group.scan
-    return scan is not None and "latency" in group.objectives and scan.speed.latency_p50_ms.value < _INSTANT_MS
-
-
-def _first_verdict(group: Group, objective: str) -> tuple[Verdict, Goal]:
-    goals = [Goal(objective, level) for level in _LEVELS]
-    return next((found, goal) for goal in goals if (found := verdict(group.measured, goal)))
-
-
-def advised(group: Group) -> list[Measured]:
-    """The points that `advice` recommends, for a group that can be ranked."""
-    if group.scan and _scan_is_instant(group):
-        return [group.scan]
-    verdicts = [_first_verdict(group, objective) for objective in group.objectives]
-    return list(dict.fromkeys(sensible_scan(group, found, goal) or found.winner for found, goal in verdicts))
-
-
-def _blas_notes(winners: list[Measured]) -> list[str]:
-    kernels = {winner.point.index: winner.software.blas_kernel for winner in winners}
-    return [
-        f"{index} was given {KERNEL_VARIABLE}={kernel}, for its BLAS picks a far slower kernel here; set it too."
-        for index, kernel in kernels.items()
-        if kernel
+        causes = [f" The first cause: {result.error}" for result in group.results[:1]]
+        return Answer("".join(["No point could be measured.", *causes]), group.shortfalls)
+    allowed = ranked(group.measured, goal)
+    if not allowed:
+        closest = goal.closest(group.measured)
+        return Answer(_closest_text(group, closest, goal), _cautions(group, closest), closest=closest)
+    found = verdict(allowed, goal)
+    first = allowed[0]
+    if goal.is_speed and (warning := busy_warning(allowed)):
+        opening = f"{warning} One that meets the limits is {full_name(group, first)}: {outline(first)}."
+        return Answer(opening, _cautions(group, first), found.winner if found else None)
+    assert found
+    sentences = [
+        f"{purpose(first, goal)}, use {full_name(group, first)}: {outline(first)}.",
+        *_against_the_scan(group, found, goal),
+        *_rivals(group, found, allowed, goal),
+        *_not_measured(group),
     ]
+    return Answer(" ".join(sentences), _cautions(group, first), first)
 
 
-def _outside_note(group: Group, winner: Measured, goal: Goal) -> list[str]:
-    def describe(result: Measured) -> str:
-        return f"{group.name(result)} ({speed_text(result, goal.objective)})"
+def full_name(group: Group, result: Measured) -> str:
+    return f"{group.name(result)} (the exact scan)" if result is group.scan else group.name(result)
 
-    return outside_note(winner, group.measured, goal, group.in_house, describe)
+
+def purpose(result: Measured, goal: Goal) -> str:
+    workload = result.workload
+    words = ["For", _AIMS.get(goal.objective, workload.aim), workload.circumstance]
+    return f"{' '.join(filter(None, words))}, with {' and '.join(limit.words for limit in goal.limits)}"
+
+
+def _closest_text(group: Group, closest: Measured, goal: Goal) -> str:
+    """A limit is said to bind only where all that was planned has been measured."""
+    misses = [
+        miss.words if group.shortfalls else f"the {miss.limit} limit binds: {miss.words}"
+        for miss in goal.misses(closest)
+    ]
+    return (
+        f"{purpose(closest, goal)}, nothing that was measured will do. "
+        f"The closest is {group.name(closest)}, with {outline(closest)}; {'; '.join(misses)}."
+    )
 
 
 def sensible_scan(group: Group, found: Verdict, goal: Goal) -> Measured | None:
@@ -120,21 +99,72 @@ def sensible_scan(group: Group, found: Verdict, goal: Goal) -> Measured | None:
     return None
 
 
-def _advice_for(group: Group, objective: str) -> list[str]:
-    found, goal = _first_verdict(group, objective)
-    level = goal.recall
+def _against_the_scan(group: Group, found: Verdict, goal: Goal) -> list[str]:
+    scan = group.scan
+    if not scan or scan is found.winner or not goal.is_speed or not goal.allows(scan):
+        return []
+    name = group.name(scan)
+    if sensible_scan(group, found, goal):
+        return [f"The exact scan, {name}, is nearly as fast and misses nothing, so it is a sensible choice too."]
+    speed_up = group.speed_up(found.winner, goal)
+    sentences = [f"That is {figure(speed_up)} times as fast as the exact scan, {name}."] if speed_up else []
+    if "latency" in group.objectives and scan.speed.latency_p50_ms.value < _INSTANT_MS:
+        sentences.append(f"But the scan answers in {speed_text(scan, 'latency')}, so it is a sensible choice too.")
+    return sentences
+
+
+def _rivals(group: Group, found: Verdict, allowed: list[Measured], goal: Goal) -> list[str]:
+    def describe(result: Measured) -> str:
+        return f"{group.name(result)} ({cost_text(result, goal.objective)})"
+
     winner = found.winner
-    use = "For single queries" if objective == "latency" else winner.workload.use
-    speed_up = group.speed_up(winner, goal)
-    if scan := sensible_scan(group, found, goal):
-        choice = (
-            f"{use}, the exact scan is the sensible choice ({speed_text(scan, objective)}): "
-            f"nothing that was measured at recall {level or 0:g} is clearly {WORTHWHILE:g} times faster."
+    other_indexes = [result for result in allowed if result.point.index != winner.point.index]
+    other_builds = [result for result in allowed if result.build_key != winner.build_key]
+    runner_up = next(iter(other_indexes + other_builds), None)
+    sentences = [f"The runner-up is {describe(runner_up)}."] if runner_up else []
+    if found.tied:
+        names = ["the runner-up" if tied is runner_up else group.name(tied) for tied in found.tied]
+        sentences.append(f"The winner ties with {listed(names, _MOST_NAMED)}.")
+    return sentences + outside_note(
+        winner, allowed, group, lambda result: "the runner-up" if result is runner_up else describe(result)
+    )
+
+
+def _not_measured(group: Group) -> list[str]:
+    measured = {entry.point.workload for manifest in group.manifests for entry in manifest.points}
+    subjects = [kind.subject for name, kind in workload_kinds().items() if kind.subject and name not in measured]
+    return [f"Not measured: {', '.join(sorted(subjects))}."] if subjects else []
+
+
+def _cautions(group: Group, named: Measured) -> list[str]:
+    cautions = list(group.shortfalls)
+    cautions += [
+        f"Of {group.name(named)}: {words}." for words in named.workload.cautions(named.answers, named.speed.rate)
+    ]
+    if broken := [group.name(result) for result in group.results if result.status not in ("ok", "unsupported")]:
+        cautions.append(f"Failed, or ran out of time or memory: {listed(broken, _MOST_NAMED)}.")
+    if kernel := named.software.blas_kernel:
+        cautions.append(
+            f"{named.point.index} was given {KERNEL_VARIABLE}={kernel}, "
+            "for its BLAS picks a far slower kernel here; set it too."
         )
-        return [choice, *_outside_note(group, scan, goal)]
-    gain = f", {figure(speed_up)} times the exact scan's speed" if speed_up else ""
-    verb = f"ties with {group.name(found.tied[0])} as" if found.tied else "is"
-    reach = f"at recall {level:g}" if level else f"though its recall is only {winner.answers.recall.value:.2f}"
-    speed = speed_text(winner, objective)
-    choice = f"{use}, {group.name(winner)} {verb} the fastest {reach} ({speed}{gain})."
-    return [choice, *_outside_note(group, winner, goal)]
+    if named.workload.has_rounds and not named.speed.covers_reruns:
+        cautions.append("Nothing was timed again in rounds, so a rerun may differ by more than the intervals show.")
+    return cautions + missing_note(group.measured, group.manifests)
+
+
+def on_single_queries(group: Group, choice: Measured | None) -> list[str]:
+    """A sentence to follow the usual answer, which is for batches."""
+    goal = Goal("latency", USUAL_RECALL)
+    found = verdict(group.measured, goal)
+    if not found or "latency" not in group.objectives or busy_warning(ranked(group.measured, goal)):
+        return []
+    winner = found.winner
+    if winner is choice:
+        return ["The winner is also the quickest for one query at a time."]
+
+    def describe(result: Measured) -> str:
+        return f"{full_name(group, result)}, at {speed_text(result, 'latency')}"
+
+    outside = outside_note(winner, ranked(group.measured, goal), group, describe)
+    return [f"For one query at a time, the quickest is {describe(winner)}.", *outside]

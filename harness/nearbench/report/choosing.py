@@ -1,23 +1,19 @@
 """`nearbench.best`: the winner among stored results, under the caller's limits."""
 
-import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-
-import pandas as pd
 
 from nearbench.base.errors import InputError
 from nearbench.base.text import listed
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
+from nearbench.report.advice import USUAL_RECALL, answer
+from nearbench.report.groups import Group, groups_of
+from nearbench.report.notebook import as_html
 from nearbench.results.code import code_for
 from nearbench.results.goal import make_goal
-from nearbench.results.point import KEY_COLUMNS, PointId
-from nearbench.results.ranking import comparable, ranked, verdict
-from nearbench.results.result import Measured
-from nearbench.results.scores import score_manifest, score_run
-from nearbench.results.store import Store
-from nearbench.results.table import ORIGIN
+from nearbench.results.point import PointId
+from nearbench.results.table import Results, run_behind
 
 
 @dataclass(frozen=True)
@@ -27,26 +23,15 @@ class Choice:
     index: str | None
     params: Settings
     headline: str
-    code: str = ""  # for plain search, in the library's own calls where its adapter gives them
+    code: str = ""  # in the library's own calls, where its adapter gives them
+
+    def _repr_html_(self) -> str:
+        return as_html(self.headline, self.code)
 
 
-def _measured(results: pd.DataFrame | str | os.PathLike[str]) -> list[Measured]:
-    if not isinstance(results, pd.DataFrame):
-        return score_run(results).measured
-    if ORIGIN not in results.attrs or not set(KEY_COLUMNS) <= set(results.columns):
-        raise InputError("best takes an output folder, or rows of the table that run or load_results gave")
-    folder, number = results.attrs[ORIGIN]
-    store = Store(Path(folder))
-    manifest = store.manifest(number)
-    if not manifest:
-        raise InputError(f"the run behind this table is no longer in {folder}")
-    kept = {PointId(*key) for key in results[KEY_COLUMNS].itertuples(index=False)}
-    return [result for result in score_manifest(store, manifest, "").measured if result.point in kept]
-
-
-def _check_one_question(groups: list[list[Measured]]) -> None:
+def _check_one_question(groups: list[Group]) -> None:
     if len(groups) > 1:
-        questions = [group[0].point.question for group in groups]
+        questions = [group.results[0].point.question for group in groups]
         names = [field.name for field in fields(PointId) if len({getattr(q, field.name) for q in questions}) > 1]
         raise InputError(
             f"these results differ in {listed(names) or 'machine'}, so they have no one winner; "
@@ -55,7 +40,7 @@ def _check_one_question(groups: list[list[Measured]]) -> None:
 
 
 def best(
-    results: pd.DataFrame | str | os.PathLike[str],
+    results: Results,
     recall: float | None = None,
     *,
     accuracy: float | None = None,
@@ -70,19 +55,15 @@ def best(
     `results` is a run's table, any of its rows, or its folder. With no limit on the answers, recall is 0.95.
     """
     if recall is None and accuracy is None and ndcg is None:
-        recall = 0.95
+        recall = USUAL_RECALL
     goal = make_goal(objective, recall, accuracy, max_memory, max_build, ndcg, p99, caution=0)
-    measured = _measured(results)
-    _check_one_question(comparable(measured))
-    if found := verdict(measured, goal):
-        point = found.winner.point
-        ties = f" It ties with {listed([tied.point.name for tied in found.tied], 2)}." if found.tied else ""
-        code = code_for(found.winner) if point.workload == "search" else ""
-        return Choice(anchored(point.index, Path()), point.settings, f"Best by {objective}: {point.name}.{ties}", code)
-    if ranked(measured, goal):
-        return Choice(None, {}, "All that meet the limits were timed on a busy machine; run again when it is quiet.")
-    if not measured:
+    groups = groups_of([run_behind(results)])
+    groups = [group for group in groups if group.measured] or groups[:1]
+    if not groups:
         return Choice(None, {}, "No point was measured.")
-    closest = goal.closest(measured)
-    misses = "; ".join(miss.words for miss in goal.misses(closest))
-    return Choice(None, {}, f"Nothing meets the limits. The closest is {closest.point.name}: {misses}.")
+    _check_one_question(groups)
+    found = answer(groups[0], goal)
+    if not found.choice:
+        return Choice(None, {}, found.headline)
+    point = found.choice.point
+    return Choice(anchored(point.index, Path()), point.settings, found.headline, code_for(found.choice))

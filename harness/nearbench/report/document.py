@@ -1,10 +1,9 @@
-"""A report as a list of blocks, described once and rendered as HTML or as Markdown with pictures."""
+"""A report's blocks as HTML, or as Markdown with pictures."""
 
 import base64
-import math
 import re
-from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,83 +15,7 @@ from nearbench.base.cache import cached
 from nearbench.base.errors import InputError
 from nearbench.base.seal import check_replaceable, may_replace, sealed
 from nearbench.base.text import markdown_text, printable
-
-
-@dataclass
-class Heading:
-    text: str
-    level: int = 2
-
-
-@dataclass
-class Text:
-    text: str
-    strong: bool = False
-
-
-@dataclass(frozen=True)
-class Number:
-    """A cell that is aligned right, and sorts by its value."""
-
-    text: str
-    value: float = 0
-
-
-type Cell = str | Number
-NO_FIGURE = Number("–", math.nan)
-
-
-@dataclass
-class Table:
-    header: list[str]
-    rows: list[list[Cell]]
-    sortable: bool = False
-
-
-@dataclass
-class Code:
-    text: str
-
-
-@dataclass
-class Charts:
-    """Vega-Lite specifications by caption, all drawn from `points` unless they bring their own data."""
-
-    specs: dict[str, dict[str, Any]]
-    points: list[dict[str, Any]] = field(default_factory=list)
-
-
-@dataclass
-class Picture:
-    caption: str
-    png: bytes
-
-
-@dataclass
-class Choice:
-    name: str
-    figures: str
-    recall: float
-    bytes: int
-    ties: list[int]  # the places of the choices that cannot be told from it
-
-
-@dataclass
-class Chooser:
-    """The winner under the reader's own limits. In HTML only."""
-
-    choices: dict[str, list[Choice]]  # for each objective, best first
-
-
-@dataclass
-class Download:
-    """In HTML only."""
-
-    name: str
-    content: str
-
-
-type Block = Heading | Text | Table | Code | Charts | Picture | Chooser | Download
+from nearbench.report.blocks import Block, ChartRow, Charts, Tag, shown_at_first, text_of
 
 
 def _render(template: str, **context: Any) -> str:
@@ -106,7 +29,7 @@ def _render(template: str, **context: Any) -> str:
     )
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
-        "plain": asdict,
+        "text_of": text_of,
         "md": markdown_text,
         "printable": printable,
         "base64": lambda data: base64.b64encode(
@@ -114,6 +37,7 @@ def _render(template: str, **context: Any) -> str:
         ).decode(),
         "fence": lambda text: "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text))),
     }
+    environment.policies["json.dumps_kwargs"] = {"default": vars, "separators": (",", ":")}
     return environment.get_template(template).render(**context)
 
 
@@ -145,8 +69,10 @@ def _write_markdown(path: Path, title: str, blocks: list[Block]) -> None:
         pictures[folder / name] = content
         return quote(f"{folder.name}/{name}")
 
-    def draw(caption: str, spec: dict[str, Any], points: list[dict[str, Any]]) -> str:
-        whole = {"data": {"values": points}, "width": 620} | spec
+    def draw(caption: str, spec: dict[str, Any], points: list[ChartRow]) -> str:
+        rows = spec["data"]["values"] if "data" in spec else points
+        are_shown = shown_at_first([Tag(row.get("point"), row.get("slot")) for row in rows])
+        whole = {"width": 620} | spec | {"data": {"values": list(compress(rows, are_shown))}}
         return add_picture(caption, ".svg", vl_convert.vegalite_to_svg(whole, allowed_base_urls=[]).encode())
 
     text = _render("page.md", title=title, blocks=blocks, save=add_picture, draw=draw)

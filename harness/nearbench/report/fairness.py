@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 
 from nearbench.base.text import listed
 from nearbench.index.registry import install_command
-from nearbench.results.goal import Goal
+from nearbench.report.groups import Group
 from nearbench.results.manifest import Manifest
-from nearbench.results.ranking import verdict
 from nearbench.results.result import Measured
 
 # The strong libraries take no others.
@@ -14,18 +13,18 @@ _CONTESTED_METRICS = ("euclidean", "cosine", "inner_product")
 
 
 def outside_note(
-    winner: Measured, results: list[Measured], goal: Goal, in_house: Iterable[str], describe: Callable[[Measured], str]
+    winner: Measured, order: list[Measured], group: Group, describe: Callable[[Measured], str]
 ) -> list[str]:
-    """A sentence on the best outside library, if the winner is ours."""
-    ours = set(in_house)
+    """A sentence on the best outside library, if the winner is ours. `order` has those that meet the goal."""
+    ours = set(group.in_house)
     if winner.point.index not in ours:
         return []
-    others = [result for result in results if result.point.index not in ours]
-    if best := verdict(others, goal):
-        return [f"That is nearbench's own; the best outside library that was measured is {describe(best.winner)}."]
-    if others:
-        return ["That is nearbench's own; no outside library that was measured does the job."]
-    return ["That is nearbench's own; no outside library was measured."]
+    opening = f"{winner.point.index} is nearbench's own"
+    if others := [result for result in order if result.point.index not in ours]:
+        return [f"{opening}; the best outside library is {describe(others[0])}."]
+    if any(result.point.index not in ours for result in group.measured):
+        return [f"{opening}; no outside library that was measured does the job."]
+    return [f"{opening}; no outside library was measured."]
 
 
 def missing_note(results: list[Measured], manifests: Iterable[Manifest]) -> list[str]:

@@ -1,73 +1,105 @@
 """The section of a report that sets its filters side by side."""
 
-from typing import Any
-
 from nearbench.base.text import figure, percent, printable
-from nearbench.report.charts import Painter, ranked_styles, toggled
-from nearbench.report.document import NO_FIGURE, Block, Cell, Charts, Heading, Number, Table, Text
-from nearbench.report.filters import TARGET, Case, Sweep, findings, least_short, qps_with_preparing
-from nearbench.report.ranks import best_of_each, families_by_speed
+from nearbench.report.advice import USUAL_GOAL
+from nearbench.report.blocks import (
+    NO_FIGURE,
+    Block,
+    Cell,
+    ChartRow,
+    Charts,
+    Heading,
+    Number,
+    PointName,
+    Table,
+    Tag,
+    Text,
+)
+from nearbench.report.choices import candidates, first_of_each_family
+from nearbench.report.filters import Case, Sweep, by_shortness, findings, qps_with_preparing
+from nearbench.report.painting import Painter, naming
+from nearbench.report.styles import Styles
 from nearbench.report.vega import Spec, number_axis
 from nearbench.results.ranking import ranked
 from nearbench.results.result import Measured
 from nearbench.workloads.filter import FILTER_MS, N_FILTERS, SHARE_SHORT
 
 _TIPS = ["Index", "Filter", "Queries/s", "Short answers"]
+_FIGURES = ["Queries/s", "Distinct filters", "Preparing one, ms", "Queries/s with preparing"]
+
+
+def _figures(result: Measured) -> list[Cell]:
+    own = result.answers.own
+    return [
+        Number(figure(result.speed.qps.value)),
+        Number(f"{own[N_FILTERS]:,}"),
+        Number(figure(own[FILTER_MS])),
+        Number(figure(qps_with_preparing(result))),
+    ]
 
 
 def _table(sweep: Sweep) -> Table:
-    header = ["Filter", "Rows kept", "Winner", "Queries/s", "Distinct filters", "Preparing one, ms"]
-    header += ["Queries/s with preparing", "Best outside library", "Its queries/s"]
-    rows = []
-    for case in (case for cases in sweep.by_kind.values() for case in cases):
+    table = Table(["Filter", "Fastest", "Rows kept", *_FIGURES, "Best outside library"], [], as_cards=True)
+    for slot, case in enumerate(case for cases in sweep.by_kind.values() for case in cases):
         group = case.group
-        row: list[Cell] = [case.name, Number(percent(case.share_kept))]
-        if winner := case.winner:
-            own = winner.answers.own
-            row += [group.name(winner), Number(figure(winner.speed.qps.value)), Number(f"{own[N_FILTERS]:,}")]
-            row += [Number(figure(own[FILTER_MS])), Number(figure(qps_with_preparing(winner)))]
-        else:
-            row += ["none", *(NO_FIGURE for _ in range(4))]
-        others = ranked([result for result in group.measured if result.point.index not in group.in_house], TARGET)
-        row += [group.name(others[0]), Number(figure(others[0].speed.qps.value))] if others else ["none", NO_FIGURE]
-        rows.append(row)
-    return Table(header, rows)
+        kept = Number(percent(case.share_kept))
+        order = ranked(group.measured, USUAL_GOAL)
+        others = [result for result in order if result.point.index not in group.in_house]
+        outside = f"{group.name(others[0])} ({figure(others[0].speed.qps.value)} queries/s)" if others else "none"
+        for result in candidates(group, order):
+            table.rows.append([case.name, PointName(group.name(result)), kept, *_figures(result), outside])
+            table.tags.append(Tag(group.number(result), str(slot)))
+        table.rows.append([case.name, "none", kept, *(NO_FIGURE for _ in _FIGURES), outside])
+        table.tags.append(Tag(None, str(slot)))
+    return table
 
 
-def _chart_row(case: Case, result: Measured) -> dict[str, Any]:
-    short = result.answers.own[SHARE_SHORT]
-    return {
-        "series": printable(case.group.family(result)),
-        "pca": result.point.wrappers.pca,
-        "kept": 100 * case.share_kept,
-        "qps": result.speed.qps.value,
-        "short": 100 * short,
-        "Index": printable(case.group.name(result)),
-        "Filter": printable(case.name),
-        "Queries/s": figure(result.speed.qps.value),
-        "Short answers": percent(short),
+def _chart_rows(case: Case, order: list[Measured]) -> list[ChartRow]:
+    """A slot for each family."""
+    rows = []
+    for result in candidates(case.group, order):
+        short = result.answers.own[SHARE_SHORT]
+        figures = {
+            "slot": f"{case.group.title} {case.group.family(result)}",
+            "kept": 100 * case.share_kept,
+            "qps": result.speed.qps.value,
+            "short": 100 * short,
+            "Filter": printable(case.name),
+            "Queries/s": figure(result.speed.qps.value),
+            "Short answers": percent(short),
+        }
+        rows.append(naming(case.group, result) | figures)
+    return rows
+
+
+def _short_rows(cases: list[Case]) -> list[ChartRow]:
+    """Of the families that fall short under some filter, even at their best."""
+    falling_short = {
+        printable(family)
+        for case in cases
+        for family, result in first_of_each_family(case.group, by_shortness(case.group)).items()
+        if result.answers.own[SHARE_SHORT]
     }
+    rows = [row for case in cases for row in _chart_rows(case, by_shortness(case.group))]
+    return [row for row in rows if row["family"] in falling_short]
 
 
-def _against_share(sweep: Sweep, rows: list[dict[str, Any]], y: Spec, height: int) -> Spec:
-    styles = ranked_styles([families_by_speed(group, TARGET.objective) for group in sweep.groups])
-    painter = Painter(styles, rows)
+def _against_share(styles: Styles, rows: list[ChartRow], y: Spec) -> Spec:
+    painter = Painter(styles, rows, "family")
     x = number_axis("kept", "Rows kept, %", log=True)
-    return toggled([painter.lines(x, y), painter.dots(x, y, _TIPS)], height, data={"values": rows})
+    return painter.chart([painter.lines(x, y), painter.dots(x, y, _TIPS)], data={"values": rows})
 
 
-def sweep_blocks(sweep: Sweep) -> list[Block]:
+def sweep_blocks(sweep: Sweep, styles: Styles) -> list[Block]:
     specs = {}
     throughput = number_axis("qps", "Queries a second, in one batch", log=True)
     short = number_axis("short", "Short answers, %") | {"scale": {"domain": [0, 100]}}
     for kind, cases in sweep.by_kind.items():
-        if rows := [_chart_row(case, best) for case in cases for best in best_of_each(case.group, TARGET).values()]:
-            caption = f"Throughput at recall {TARGET.recall:g} against the share kept, under {kind}"
-            specs[caption] = _against_share(sweep, rows, throughput, 360)
-        rows = [_chart_row(case, best) for case in cases for best in least_short(case.group).values()]
-        falling_short = {row["series"] for row in rows if row["short"]}
-        if rows := [row for row in rows if row["series"] in falling_short]:
-            specs[f"Short answers at each index's best setting, under {kind}"] = _against_share(sweep, rows, short, 220)
+        if rows := [row for case in cases for row in _chart_rows(case, ranked(case.group.measured, USUAL_GOAL))]:
+            caption = f"Throughput at recall {USUAL_GOAL.recall:g} against the share kept, under {kind}"
+            specs[caption] = _against_share(styles, rows, throughput)
+        if rows := _short_rows(cases):
+            specs[f"Short answers at each index's best setting, under {kind}"] = _against_share(styles, rows, short)
     explanation = (
         "An index has no mark where it does not reach that recall. A short answer has fewer rows than there are to "
         "find. Indexes marked (overfetch) have no filter of their own: they are asked for more rows, and those that "
@@ -75,7 +107,7 @@ def sweep_blocks(sweep: Sweep) -> list[Block]:
     )
     return [
         Heading(sweep.title),
-        Text(" ".join(findings(sweep)), strong=True),
+        *map(Text, findings(sweep)),
         _table(sweep),
         Charts(specs),
         Text(explanation),

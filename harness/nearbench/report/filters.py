@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from nearbench.base.text import figure, listed, percent
-from nearbench.report.advice import WORTHWHILE, busy_warning, sensible_scan
+from nearbench.report.advice import USUAL_GOAL, WORTHWHILE, busy_warning, sensible_scan
+from nearbench.report.choices import first_of_each_family
 from nearbench.report.groups import Group
-from nearbench.results.goal import Goal
 from nearbench.results.ranking import ranked, verdict
 from nearbench.results.result import Measured
 from nearbench.workloads.filter import FILTER_MS, N_FILTERS, SHARE_KEPT, SHARE_SHORT
 
-TARGET = Goal("throughput", 0.95)
 _THE_SCAN = "the exact scan"
 _KINDS = {
     "random": "random filters",
@@ -51,18 +50,16 @@ class Case:
 
     @property
     def winner(self) -> Measured | None:
-        """The exact scan, unless another is clearly worth more."""
-        found = verdict(self.group.measured, TARGET)
-        if not found:
-            return None
-        return sensible_scan(self.group, found, TARGET) or found.winner
+        found = verdict(self.group.measured, USUAL_GOAL)
+        return found.winner if found else None
 
     @property
     def winning_family(self) -> str:
-        winner = self.winner
-        if not winner:
+        """The exact scan, unless another is clearly worth more."""
+        found = verdict(self.group.measured, USUAL_GOAL)
+        if not found:
             return "no index"
-        return _THE_SCAN if winner is self.group.scan else self.group.family(winner)
+        return _THE_SCAN if sensible_scan(self.group, found, USUAL_GOAL) else self.group.family(found.winner)
 
 
 @dataclass(frozen=True)
@@ -102,12 +99,12 @@ def _at(cases: list[Case]) -> str:
 
 def _course(kind: str, cases: list[Case]) -> list[str]:
     stretches = [(family, list(run)) for family, run in groupby(cases, key=lambda case: case.winning_family)]
-    wins = [f"{family} wins {_at(run)}" for family, run in stretches]
+    wins = [f"{family} {'is enough' if family == _THE_SCAN else 'wins'} {_at(run)}" for family, run in stretches]
     first_family, first_run = stretches[0]
     if first_family == _THE_SCAN:
-        wins[0] = f"{_THE_SCAN} wins at {percent(first_run[-1].share_kept)} kept and below"
+        wins[0] = f"{_THE_SCAN} is enough at {percent(first_run[-1].share_kept)} kept and below"
     elif all(case.group.scan for case in cases) and _THE_SCAN not in dict(stretches):
-        wins.append(f"{_THE_SCAN} could win only below {percent(first_run[0].share_kept)}")
+        wins.append(f"{_THE_SCAN} could be enough only below {percent(first_run[0].share_kept)}")
     sentences = [f"Under {kind}, {'; '.join(wins)}."]
     borders = [
         f"between {percent(before[-1].share_kept)} and {percent(after[0].share_kept)} kept"
@@ -128,14 +125,14 @@ def _with_preparing(cases: list[Case]) -> list[str]:
     changes = []
     for case in cases:
         if winner := case.winner:
-            best = max(ranked(case.group.measured, TARGET), key=qps_with_preparing)
+            best = max(ranked(case.group.measured, USUAL_GOAL), key=qps_with_preparing)
             if qps_with_preparing(best) > _OVERTAKING * qps_with_preparing(winner):
                 speeds = [figure(qps_with_preparing(result)) for result in (best, winner)]
                 changes.append(f"{case.group.name(best)} under {case.name} ({speeds[0]} queries/s against {speeds[1]})")
     if not changes:
         return []
     return [
-        "Those speeds leave out preparing each filter.",
+        "Those speeds leave out preparing each filter. "
         f"If it serves only one batch, the fastest is {'; '.join(changes)}.",
     ]
 
@@ -143,25 +140,24 @@ def _with_preparing(cases: list[Case]) -> list[str]:
 def _short_answers(cases: list[Case]) -> list[str]:
     worst: dict[str, float] = {}
     for case in cases:
-        for family, result in least_short(case.group).items():
+        for family, result in first_of_each_family(case.group, by_shortness(case.group)).items():
             worst[family] = max(worst.get(family, 0), result.answers.own[SHARE_SHORT])
     names = [f"{family} (up to {percent(short)})" for family, short in worst.items() if short]
     return [f"Some answers come short, at every setting, from {listed(names, 6)}."] if names else []
 
 
-def least_short(group: Group) -> dict[str, Measured]:
-    """By family."""
-    order = sorted(group.measured, key=lambda result: result.answers.own.get(SHARE_SHORT, math.inf), reverse=True)
-    return {group.family(result): result for result in order}
+def by_shortness(group: Group) -> list[Measured]:
+    """Those with the fewest short answers first."""
+    return sorted(group.measured, key=lambda result: result.answers.own.get(SHARE_SHORT, math.inf))
 
 
 def findings(sweep: Sweep) -> list[str]:
     if warning := busy_warning([result for group in sweep.groups for result in group.measured]):
         return [warning, *_short_answers(sweep.cases)]
     sentences = [
-        f"These winners are for batches at recall {TARGET.recall:g}, "
-        f"and one must be {WORTHWHILE:g} times faster than {_THE_SCAN} to displace it."
+        f"For batches at recall {USUAL_GOAL.recall:g}, "
+        f"{_THE_SCAN} is enough where nothing is {WORTHWHILE:g} times faster."
     ]
     for kind, cases in sweep.by_kind.items():
-        sentences += _course(kind, cases)
+        sentences.append(" ".join(_course(kind, cases)))
     return sentences + _with_preparing(sweep.cases) + _short_answers(sweep.cases)

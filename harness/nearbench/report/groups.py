@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from nearbench.index.settings import requirements_text
@@ -21,12 +22,13 @@ _OVERFETCHED = " (overfetch)"
 
 @dataclass(frozen=True)
 class Label:
+    number: int  # among all the points of a report
     name: str
     series: str
     family: str  # all the series of one index, for charts of a large field
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     title: str
     short_title: str  # only what sets it apart from the other groups
@@ -34,16 +36,17 @@ class Group:
     labels: dict[Result, Label]
     scan: Measured | None  # the exact scan, where it was measured
     manifests: list[Manifest]  # of the runs that it comes from
+    shortfalls: list[str]  # what those runs left undone
 
     @property
     def results(self) -> list[Result]:
         return list(self.labels)
 
-    @property
+    @cached_property
     def measured(self) -> list[Measured]:
         return [result for result in self.labels if isinstance(result, Measured)]
 
-    @property
+    @cached_property
     def quality(self) -> Quality | None:
         """The score of predictions, where there are labels."""
         for quality in QUALITY_NAMES:
@@ -68,6 +71,9 @@ class Group:
         """The speeds by which it is ranked."""
         return self.measured[0].workload.objectives if self.measured else ()
 
+    def number(self, result: Result) -> int:
+        return self.labels[result].number
+
     def name(self, result: Result) -> str:
         return self.labels[result].name
 
@@ -76,11 +82,6 @@ class Group:
 
     def family(self, result: Result) -> str:
         return self.labels[result].family
-
-    def by_family(self) -> Group:
-        """With one series for each family."""
-        labels = {result: replace(label, series=label.family) for result, label in self.labels.items()}
-        return replace(self, labels=labels)
 
     def speed_up(self, result: Measured, goal: Goal) -> float | None:
         """Over the exact scan."""
@@ -104,7 +105,7 @@ def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
     kinds: dict[str, set[str]] = {}
     for result in results:
         kinds.setdefault(result.point.index, set()).add(_kind(result))
-    labels = {}
+    labels: dict[Result, Label] = {}
     for run in runs:
         for result in run.results:
             point = result.point
@@ -112,13 +113,16 @@ def _labels(runs: list[ScoredRun]) -> dict[Result, Label]:
             if _kind(result) and len(kinds[point.index]) <= _MOST_KINDS:
                 series += f" {_kind(result)}"
             from_run = f" [{run.name}]" if point.index in in_several_runs else ""
-            reductions = "".join(f" + {name}" for name in point.wrappers.reductions.names)
-            ending = reductions + requirements_text(point.settings) + from_run
+            reductions = point.wrappers.reductions
+            reduced = "".join(f" + {name}" for name in reductions.names)
+            width = reductions.pca or reductions.truncate
+            series += f"{reduced}, {width} wide" if width else reduced
+            ending = requirements_text(point.settings) + from_run
             name = point.name + from_run
             if isinstance(result, Measured) and result.is_overfetched:
                 ending += _OVERFETCHED
                 name += "" if point.wrappers.overfetch else _OVERFETCHED
-            labels[result] = Label(name, series + ending, point.index + ending)
+            labels[result] = Label(len(labels), name, series + ending, point.index + reduced + ending)
     return labels
 
 
@@ -151,6 +155,8 @@ def groups_of(runs: list[ScoredRun]) -> list[Group]:
         workload = results[0].point.workload_name
         apart = [detail for detail in own if not all(detail in other for other in details)]
         its_scans = [result for result in results if isinstance(result, Measured) and result in scans]
+        its_runs = [run for run in runs if not set(run.results).isdisjoint(results)]
+        shortfalls = {run.name: words for run in its_runs if (words := run.shortfall())}
         groups.append(
             Group(
                 title=f"{dataset} ({', '.join(own)})",
@@ -158,7 +164,8 @@ def groups_of(runs: list[ScoredRun]) -> list[Group]:
                 title_without_workload=f"{dataset} ({', '.join(each for each in own if each != workload)})",
                 labels={result: labels[result] for result in results},
                 scan=max(its_scans, key=lambda scan: scan.speed.qps.value, default=None),
-                manifests=[run.manifest for run in runs if not set(run.results).isdisjoint(results)],
+                manifests=[run.manifest for run in its_runs],
+                shortfalls=[f"{name}: {words}" if len(runs) > 1 else words for name, words in shortfalls.items()],
             )
         )
     return groups

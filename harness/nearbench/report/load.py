@@ -1,9 +1,11 @@
 """The section of a report on one load test."""
 
 from nearbench.base.text import figure, listed, share
-from nearbench.report.document import Block, Cell, Charts, Number, Table, Text
+from nearbench.report.blocks import Block, Cell, Charts, Number, PointName, Table, Text
+from nearbench.report.choices import REPRESENTING, representatives
 from nearbench.report.groups import Group
-from nearbench.report.live_charts import CHOICE, phase_chart, recall_chart, representatives
+from nearbench.report.live_charts import phase_chart, recall_chart, table_of_representatives
+from nearbench.report.styles import Styles
 from nearbench.report.vega import number_axis
 from nearbench.results.result import Measured
 from nearbench.workloads import load
@@ -50,7 +52,7 @@ def table(group: Group, results: list[Measured]) -> Table:
         figures = own[load.CAPACITY_QPS], result.speed.cpu_per_wall, own[load.WORST_MS], own[load.LOAD_ERRORS]
         rows.append(
             [
-                group.name(result),
+                PointName(group.name(result)),
                 Number(share(result.answers.recall.value), result.answers.recall.value),
                 Number(figure(rate.value), rate.value),
                 Number(f"{figure(rate.low)} to {figure(rate.high)}", rate.low),
@@ -60,7 +62,7 @@ def table(group: Group, results: list[Measured]) -> Table:
     return Table(header, rows, sortable=True)
 
 
-def blocks(group: Group) -> list[Block]:
+def blocks(group: Group, styles: Styles) -> list[Block]:
     workload = group.measured[0].workload
     assert isinstance(workload, load.Load)
     rate = number_axis("Rate", "Arrivals a second", log=True)
@@ -73,15 +75,22 @@ def blocks(group: Group) -> list[Block]:
     cores = number_axis("Cores", "CPU seconds each second")
     recall = number_axis("Recall", "Recall")
     specs = {
-        "Latency against the rate": phase_chart(group, rate, latency, lambda at: (at.rate, at.latency_p99_ms), limit),
-        "CPU use against the rate": phase_chart(group, rate, cores, lambda at: (at.rate, at.cpu_per_wall)),
-        "Recall against the rate": phase_chart(group, rate, recall, lambda at: (at.rate, at.recall.value)),
+        "Latency against the rate": phase_chart(
+            group, styles, rate, latency, lambda at: (at.rate, at.latency_p99_ms), limit
+        ),
+        "CPU use against the rate": phase_chart(group, styles, rate, cores, lambda at: (at.rate, at.cpu_per_wall)),
+        "Recall against the rate": phase_chart(group, styles, rate, recall, lambda at: (at.rate, at.recall.value)),
     }
     if any(result.speed.rate.value for result in group.measured):
-        specs = {"Recall against the highest rate": recall_chart(group, "Highest rate, queries a second")} | specs
+        specs = {
+            "Recall against the highest rate": recall_chart(
+                group, styles, "Highest rate, queries a second", higher_is_better=True
+            )
+        } | specs
     explanation = (
-        f"The table and the lines against the rate show {CHOICE}. Queries arrive at random, and each is timed from "
+        f"The table and the lines against the rate show {REPRESENTING}. "
+        f"Queries arrive at random, and each is timed from "
         f"when it was due. The highest rate is the one at which 99 in 100 end within {workload.p99}. Capacity is the "
         "rate when every client always has a query to send. Worst is the longest wait at any rate that was tried."
     )
-    return [table(group, representatives(group)), Text(explanation), Charts(specs)]
+    return [table_of_representatives(group, table), Text(explanation), Charts(specs)]

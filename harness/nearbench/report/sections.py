@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nearbench.report import load, updates
-from nearbench.report.advice import advice
-from nearbench.report.document import Block, Table
+from nearbench.report.advice import busy_warning
+from nearbench.report.blocks import Block, Table
 from nearbench.report.groups import Group
+from nearbench.report.styles import Styles
 from nearbench.results.result import Measured
 from nearbench.workloads.load import Load
 from nearbench.workloads.updates import Updates
@@ -16,7 +17,7 @@ from nearbench.workloads.updates import Updates
 class Section:
     findings: Callable[[Group], list[str]]
     table: Callable[[Group, list[Measured]], Table]
-    blocks: Callable[[Group], list[Block]]
+    blocks: Callable[[Group, Styles], list[Block]]
     in_brief: dict[str, str]  # the table's columns that a terminal has room for, with their names there
 
 
@@ -30,6 +31,6 @@ def section_of(group: Group) -> Section | None:
     return _SECTIONS.get(group.measured[0].point.workload) if group.measured else None
 
 
-def conclusion(group: Group) -> str:
+def findings_of(group: Group) -> list[str]:
     section = section_of(group)
-    return advice(group, section.findings(group) if section else [])
+    return section.findings(group) if section and not busy_warning(group.measured) else []

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from nearbench.base.text import printable, share, size
-from nearbench.report.charts import Painter, ranked_styles, toggled
-from nearbench.report.document import NO_FIGURE, Block, Cell, Charts, Heading, Number, Table, Text
+from nearbench.base.text import share, size
+from nearbench.report.blocks import NO_FIGURE, Block, Cell, Charts, Heading, Number, PointName, Table, Tag, Text
 from nearbench.report.groups import QUALITY_NAMES, Group
+from nearbench.report.painting import Painter, naming
+from nearbench.report.styles import WHITE, plain_styles
 from nearbench.report.texts import memory_text, ndcg_texts, quality_text
 from nearbench.report.vega import number_axis
 from nearbench.results.result import Measured
@@ -54,6 +55,11 @@ def ndcg_cells(result: Measured) -> list[Cell]:
     return [Number(score, relevance.ndcg.value), Number(gap, relevance.ndcg_diff.value)]
 
 
+def disk_cell(result: Measured) -> Cell:
+    disk_bytes = result.build.disk_bytes
+    return Number(size(disk_bytes), disk_bytes) if disk_bytes else NO_FIGURE
+
+
 def _table(group: Group, scans: list[Measured]) -> Table:
     quality = group.quality
     header = ["Vectors", "Bytes each", "Re-ranked", "Recall", *([QUALITY_NAMES[quality]] if quality else [])]
@@ -71,9 +77,9 @@ def _table(group: Group, scans: list[Measured]) -> Table:
         if group.is_judged:
             row += ndcg_cells(result)
         row.append(Number(memory_text(result), build.index_bytes))
-        row.append(Number(size(build.disk_bytes), build.disk_bytes) if build.disk_bytes else NO_FIGURE)
-        rows.append([*row, group.name(result)])
-    return Table([*header, "Memory", "Disk", "Measured as"], rows, sortable=True)
+        rows.append([*row, disk_cell(result), PointName(group.name(result))])
+    tags = [Tag(group.number(result)) for result in scans]
+    return Table([*header, "Memory", "Disk", "Measured as"], rows, sortable=True, tags=tags)
 
 
 def _finding(scans: list[Measured]) -> str:
@@ -97,9 +103,9 @@ def _charts(group: Group, scans: list[Measured]) -> Charts:
     for result in scans:
         relevance = result.answers.relevance
         rows.append(
-            {
-                "series": _method(result) + (", re-ranked" if result.point.wrappers.rerank else ""),
-                "Index": printable(group.name(result)),
+            naming(group, result)
+            | {
+                "method": _method(result) + (", re-ranked" if result.point.wrappers.rerank else ""),
                 "Bytes": _vector_bytes(result),
                 "Recall": round(result.answers.recall.value, 4),
                 "Accuracy": round(result.answers.accuracy.value, 4) if group.quality == "accuracy" else None,
@@ -108,15 +114,15 @@ def _charts(group: Group, scans: list[Measured]) -> Charts:
         )
     # A method keeps its colour and shape, and is hollow without re-ranking.
     styles = {}
-    for method, style in ranked_styles([list(map(_method, scans))]).items():
-        styles[method] = replace(style, fill="#FFFFFF")
+    for method, style in plain_styles(list(map(_method, scans))).items():
+        styles[method] = replace(style, fill=WHITE)
         styles[f"{method}, re-ranked"] = style
-    painter = Painter(styles, rows)
+    painter = Painter(styles, rows, "method")
     x = number_axis("Bytes", "Bytes for each vector", log=True)
     return Charts(
         {
-            f"{name} against bytes for each vector": toggled(
-                [painter.dots(x, number_axis(name, name), ["Index", "Bytes", name])], 280, data={"values": rows}
+            f"{name} against bytes for each vector": painter.chart(
+                [painter.dots(x, number_axis(name, name), ["Index", "Bytes", name])], height=280, data={"values": rows}
             )
             for name in ("Recall", "Accuracy", "nDCG")
             if any(row[name] is not None for row in rows)
@@ -135,4 +141,4 @@ def shrinking_blocks(group: Group) -> list[Block]:
         "Memory is that of the whole index, as measured."
     )
     heading = Heading(f"{TITLE} {group.title}")
-    return [heading, Text(_finding(scans), strong=True), _table(group, scans), Text(explanation), _charts(group, scans)]
+    return [heading, Text(_finding(scans), "lead"), _table(group, scans), Text(explanation), _charts(group, scans)]

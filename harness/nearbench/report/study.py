@@ -1,22 +1,20 @@
 """The report of a kNN study."""
 
-import io
 import math
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nearbench.base.arrays import Array
 from nearbench.base.intervals import share_interval
-from nearbench.base.text import figure, printable, share
+from nearbench.base.text import figure, share
 from nearbench.index.settings import point_name
-from nearbench.report.document import Block, Cell, Charts, Code, Heading, Number, Picture, Table, Text
+from nearbench.report.blocks import Block, Cell, Charts, Code, Download, Heading, Number, Table, Text
+from nearbench.report.mistakes import MOST_CLASSES, mistake_blocks
 from nearbench.report.vega import PALETTE, Spec, chart, number_axis
-from nearbench.results.study import HeldOut, Mistakes, Study
+from nearbench.results.study import Study
+from nearbench.results.table import to_csv
 
-_MOST_CLASSES_DRAWN = 30
 # With one class this many times the size of another, accuracy can hide a class that is never found.
 _SKEWED = 1.5
 CLASS_HEADER = ["Class", "Held out", "Recall", "Precision", "F1"]
@@ -60,7 +58,7 @@ def class_scores(study: Study) -> list[list[str]]:
     if not study.classes or not study.held_out or not sizes or max(sizes) < _SKEWED * min(sizes):
         return []
     rows = []
-    for number in np.argsort(sizes, kind="stable")[:_MOST_CLASSES_DRAWN]:
+    for number in np.argsort(sizes, kind="stable")[:MOST_CLASSES]:
         is_actual = study.held_out.actual == number
         is_predicted = study.held_out.predicted == number
         right = int((is_actual & is_predicted).sum())
@@ -77,7 +75,7 @@ def _errors_text(setting: pd.Series, prefix: str) -> str:
     return f"RMSE {rmse}, MAE {mae}, R² {setting[f'{prefix}_score']:.3f}"
 
 
-def _curves(rows: list[dict[str, Any]], error: str) -> Spec:
+def _curves(rows: list[dict[str, Any]], error: str, chosen_k: int) -> Spec:
     """Lines with a band of one standard deviation over the folds."""
     x = number_axis("k", "k", log=True)
     y = number_axis("error", error)
@@ -93,6 +91,9 @@ def _curves(rows: list[dict[str, Any]], error: str) -> Spec:
             "encoding": {"x": x, "y": y, "color": colour, "tooltip": tips},
         },
     ]
+    chosen = {"data": {"values": [{"k": chosen_k}]}, "encoding": {"x": x}}
+    label = {"type": "text", "text": f"chosen: k = {chosen_k}", "y": -8}
+    layers += [chosen | {"mark": {"type": "rule", "strokeDash": [4, 4]}}, chosen | {"mark": label}]
     spec = chart(layers, 300, data={"values": rows})
     spec["config"]["legend"]["symbolOpacity"] = 1
     return spec
@@ -115,89 +116,12 @@ def _error_charts(table: pd.DataFrame, classifying: bool) -> Charts:
     vote = "uniform" if "uniform" in set(table["weights"]) else best["weights"]
     error = "Error rate" if classifying else "RMSE"
     both = curve("validation", "cv", weights=vote) + curve("training", "train", weights=vote)
-    specs = {f"Training and validation error against k ({vote} vote)": _curves(both, error)}
+    specs = {f"Training and validation error against k ({vote} vote)": _curves(both, error, int(best["k"]))}
     for key, name in (("scaling", "scaling"), ("metric", "metric"), ("weights", "vote")):
         if table[key].nunique() > 1:
             rows = [row for value in table[key].unique() for row in curve(value, "cv", **{key: value})]
-            specs[f"Validation error by {name}"] = _curves(rows, error)
+            specs[f"Validation error by {name}"] = _curves(rows, error, int(best["k"]))
     return Charts(specs)
-
-
-@dataclass(frozen=True)
-class _Confused:
-    actual: str
-    predicted: str
-    queries: int
-
-
-def _confusion(classes: list[str], predicted: Array, actual: Array) -> Block:
-    names = [*map(printable, classes), "(none)"]
-    pairs, counts = np.unique(np.column_stack([actual, predicted]), axis=0, return_counts=True)
-    cells = [_Confused(names[a], names[p], int(count)) for (a, p), count in zip(pairs, counts, strict=True)]
-    if len(classes) > _MOST_CLASSES_DRAWN:
-        mistakes = sorted((cell for cell in cells if cell.actual != cell.predicted), key=lambda cell: -cell.queries)
-        return Table(
-            ["Actual", "Predicted", "Queries"],
-            [[cell.actual, cell.predicted, Number(str(cell.queries))] for cell in mistakes[:_MOST_CLASSES_DRAWN]],
-        )
-    domain = {"domain": names if (predicted < 0).any() else names[:-1]}
-    place = {
-        "x": {
-            "field": "predicted",
-            "type": "nominal",
-            "title": "Predicted",
-            "scale": domain,
-            "axis": {"labelAngle": -30 if max(map(len, classes)) > 6 else 0},
-        },
-        "y": {"field": "actual", "type": "nominal", "title": "Actual", "scale": domain},
-    }
-    shade = {
-        "field": "queries",
-        "type": "quantitative",
-        "scale": {"type": "sqrt", "domainMin": 0, "range": ["#f2f7fb", "#6db1dc"]},
-        "legend": None,
-    }
-    layers: list[Spec] = [
-        {"mark": {"type": "rect", "tooltip": True}, "encoding": place | {"color": shade}},
-        {"mark": "text", "encoding": place | {"text": {"field": "queries"}}},
-    ]
-    return Charts(
-        {"Confusion matrix of the held-out queries": chart(layers, 340, data={"values": list(map(asdict, cells))})}
-    )
-
-
-def _mistakes_picture(images: Array, captions: list[list[str]]) -> bytes:
-    from PIL import Image, ImageDraw
-
-    side = 56
-    line = 16
-    per_row = max(1, 16 // (images.shape[1] + 1))
-    shades = 255 - (images.astype(float) - images.min()) * 255 / max(float(images.max()) - float(images.min()), 1e-30)
-    width = (images.shape[1] + 1) * (side + 4)
-    sheet = Image.new("L", (per_row * width, -(-len(images) // per_row) * (side + line + 10)), 255)
-    pen = ImageDraw.Draw(sheet)
-    for number, (row, texts) in enumerate(zip(shades.astype(np.uint8), captions, strict=True)):
-        top = number // per_row * (side + line + 10)
-        for place, (pixels, text) in enumerate(zip(row, texts, strict=True)):
-            left = number % per_row * width + place * (side + 4) + (10 if place else 0)
-            sheet.paste(Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST), (left, top))
-            pen.rectangle((left, top, left + side, top + side), outline=0 if place == 0 else 210)
-            pen.text((left + 2, top + side + 2), text[:10], fill=0)
-    buffer = io.BytesIO()
-    sheet.save(buffer, "PNG")
-    return buffer.getvalue()
-
-
-def _mistakes_blocks(classes: list[str], held_out: HeldOut, mistakes: Mistakes) -> list[Block]:
-    captions = []
-    for query, neighbors in zip(mistakes.queries, mistakes.neighbor_classes, strict=True):
-        mistake = f"{classes[held_out.actual[query]]} as {classes[held_out.predicted[query]]}"
-        captions.append([mistake, *(classes[neighbor] for neighbor in neighbors)])
-    return [
-        Heading("The worst mistakes"),
-        Text("Each framed query, with its class and the one predicted, stands beside its nearest neighbours."),
-        Picture("The worst mistakes", _mistakes_picture(mistakes.images, captions)),
-    ]
 
 
 def _tied_settings(study: Study) -> Table:
@@ -217,7 +141,7 @@ def study_blocks(study: Study) -> list[Block]:
     blocks: list[Block] = [
         Text(study.summary),
         Heading("The kNN study"),
-        Text(headline(study), strong=True),
+        Text(headline(study), "lead"),
         Text(" ".join([method, *study.notes])),
         Text(
             "A gap between training and validation error at small k is variance; a rise in both at large k is "
@@ -228,10 +152,9 @@ def study_blocks(study: Study) -> list[Block]:
     if scores := class_scores(study):
         rows: list[list[Cell]] = [[name, *map(Number, figures)] for name, *figures in scores]
         blocks += [Heading("Each class"), Table(CLASS_HEADER, rows)]
-    if study.classes and (held_out := study.held_out):
-        blocks += [Heading("Confusion"), _confusion(study.classes, held_out.predicted, held_out.actual)]
-        if held_out.mistakes:
-            blocks += _mistakes_blocks(study.classes, held_out, held_out.mistakes)
+    if study.held_out:
+        blocks += mistake_blocks(study.classes, study.held_out)
     if study.code:
         blocks += [Heading("The same in scikit-learn"), Code(study.code)]
-    return [*blocks, Heading("Settings that cannot be told from the best"), _tied_settings(study)]
+    blocks += [Heading("Settings that cannot be told from the best"), _tied_settings(study)]
+    return [*blocks, Download("knn.csv", to_csv(study.table))]

@@ -1,5 +1,7 @@
 """One point's figures in words."""
 
+import math
+
 from nearbench.base.text import figure, percent, share, size
 from nearbench.report.groups import Quality, quality_of
 from nearbench.results.result import Measured, Result
@@ -16,6 +18,10 @@ def speed_text(result: Measured, objective: str) -> str:
 def memory_text(result: Measured) -> str:
     build = result.build
     return f"under {size(MEMORY_RESOLUTION)}" if build.is_too_small_to_measure else size(build.index_bytes)
+
+
+def cost_text(result: Measured, objective: str) -> str:
+    return memory_text(result) if objective == "memory" else speed_text(result, objective)
 
 
 def ndcg_texts(result: Measured) -> tuple[str, str]:
@@ -51,3 +57,23 @@ def remarks(result: Result) -> str:
     if abs(answers.recall_single - answers.recall.value) > 0.05 + result.speed.n_latency_queries**-0.5:
         notes.append(f"recall {share(answers.recall_single)} when queries come one at a time")
     return "; ".join(notes)
+
+
+def outline(result: Measured) -> str:
+    """All that a choice rests on."""
+    answers = result.answers
+    recall = answers.recall
+    parts = [f"recall {share(recall.value)}" + (f" (at least {share(recall.low)})" if recall.low < 1 else "")]
+    if not math.isnan(answers.accuracy.value):
+        parts.append(f"accuracy {share(answers.accuracy.value)}")
+    if relevance := answers.relevance:
+        kept = relevance.share
+        parts.append(f"nDCG {share(relevance.ndcg.value)} ({share(kept.value)} of exact, at least {share(kept.low)})")
+    parts += [
+        speed_text(result, "throughput"),
+        f"{speed_text(result, 'latency')} for a lone query (p99 {figure(result.speed.latency_p99_ms.value)} ms)",
+        *filter_remarks(result),
+        f"{memory_text(result)} of memory",
+        f"built in {figure(result.build.build_s)} s",
+    ]
+    return ", ".join(parts)

@@ -1,10 +1,12 @@
 """The section of a report on one runbook."""
 
 from nearbench.base.text import figure, listed, percent, share, size
-from nearbench.report.advice import WORTHWHILE
-from nearbench.report.document import Block, Cell, Charts, Number, Table, Text
+from nearbench.report.advice import USUAL_GOAL, WORTHWHILE
+from nearbench.report.blocks import Block, Cell, Charts, Number, PointName, Table, Text
+from nearbench.report.choices import REPRESENTING, representatives
 from nearbench.report.groups import Group
-from nearbench.report.live_charts import CHOICE, TARGET, phase_chart, recall_chart, representatives
+from nearbench.report.live_charts import phase_chart, recall_chart, table_of_representatives
+from nearbench.report.styles import Styles
 from nearbench.report.vega import number_axis
 from nearbench.results.result import Measured
 from nearbench.worker.job import MEMORY_RESOLUTION
@@ -35,7 +37,7 @@ def _rebuilding_s(result: Measured) -> float:
 
 def _on_rebuilding(group: Group, results: list[Measured]) -> list[str]:
     sentences = []
-    qualified = [result for result in results if TARGET.allows(result)]
+    qualified = [result for result in results if USUAL_GOAL.allows(result)]
     if rebuilt := [result for result in qualified if _is_rebuilt(result)]:
         slower = [group.family(each) for each in qualified[qualified.index(rebuilt[0]) :] if not _is_rebuilt(each)]
         if slower:
@@ -84,7 +86,7 @@ def table(group: Group, results: list[Measured]) -> Table:
         recalls = result.answers.recall.value, own[updates.RECALL_LAST], own[updates.RECALL_REBUILT]
         rows.append(
             [
-                group.name(result),
+                PointName(group.name(result)),
                 own[updates.UPDATE_METHOD],
                 *(Number(figure(value), value) for value in speeds),
                 *(Number(share(value), value) for value in recalls),
@@ -95,24 +97,31 @@ def table(group: Group, results: list[Measured]) -> Table:
     return Table([*header, "Last memory", "Fresh memory"], rows, sortable=True)
 
 
-def blocks(group: Group) -> list[Block]:
+def blocks(group: Group, styles: Styles) -> list[Block]:
     step = number_axis("Step", "Step of the runbook")
     recall = number_axis("Recall", "Recall")
     throughput = number_axis("Speed", "Queries a second, in one batch", log=True)
     memory = number_axis("MB", "Index size, MB", log=True)
     specs = {
-        "Recall against the time for the runbook": recall_chart(group, "Seconds for the runbook"),
-        "Recall at each checkpoint": phase_chart(group, step, recall, lambda phase: (phase.step, phase.recall.value)),
-        "Throughput at each checkpoint": phase_chart(group, step, throughput, lambda phase: (phase.step, phase.qps)),
+        "Recall against the time for the runbook": recall_chart(
+            group, styles, "Seconds for the runbook", higher_is_better=False
+        ),
+        "Recall at each checkpoint": phase_chart(
+            group, styles, step, recall, lambda phase: (phase.step, phase.recall.value)
+        ),
+        "Throughput at each checkpoint": phase_chart(
+            group, styles, step, throughput, lambda phase: (phase.step, phase.qps)
+        ),
         "Memory at each checkpoint": phase_chart(
-            group, step, memory, lambda phase: (phase.step, phase.index_bytes / 1e6)
+            group, styles, step, memory, lambda phase: (phase.step, phase.index_bytes / 1e6)
         ),
     }
     explanation = (
-        f"The table and the checkpoints show {CHOICE}. A runbook's time is that of its first build, its changes, and "
+        f"The table and the checkpoints show {REPRESENTING}. "
+        "A runbook's time is that of its first build, its changes, and "
         "one batch of all the queries at each checkpoint. An index that cannot make a change itself is built again "
         "before the next search, and is charged for it. Recall is the mean over the checkpoints. Last is the last of "
         "them, and fresh is a new build of the same rows. Unfindable is the share of the live rows that their own "
         "vector does not find at the end."
     )
-    return [table(group, representatives(group)), Text(explanation), Charts(specs)]
+    return [table_of_representatives(group, table), Text(explanation), Charts(specs)]

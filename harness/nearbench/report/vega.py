@@ -7,7 +7,7 @@ type Spec = dict[str, Any]
 PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#000000", "#882255", "#56B4E9", "#D55E00", "#999933", "#332288")
 
 
-def chart(layers: list[Spec], height: int = 360, **more: Any) -> Spec:
+def chart(layers: list[Spec], height: int | Spec = 360, **more: Any) -> Spec:
     config = {
         "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#e9edf1"},
         "legend": {

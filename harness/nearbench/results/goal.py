@@ -60,7 +60,7 @@ class Goal:
 
     @property
     def limits(self) -> list[Limit]:
-        limits = [Limit("objective", self.objective, f"the best {self.objective}")]
+        limits = []
         for name, target in (("recall", self.recall), ("accuracy", self.accuracy)):
             if target:
                 limits.append(Limit(name, str(target), f"{name} of at least {target:g}"))

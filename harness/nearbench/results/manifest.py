@@ -31,11 +31,14 @@ class Tuning:
     goal: Goal | None = None  # format 1 did not keep it
     library_code: str = ""
     budget_s: float = 0
+    untried: int = 0  # builds
 
     @property
     def limits(self) -> list[Limit]:
         budget = [Limit("budget", f"{self.budget_s:g}s", f"found within {self.budget_s:g} s")] if self.budget_s else []
-        return (self.goal.limits if self.goal else []) + budget
+        if not self.goal:
+            return budget
+        return [Limit("objective", self.goal.objective, f"the best {self.goal.objective}"), *self.goal.limits, *budget]
 
 
 @dataclass

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from nearbench.worker.drivers.saving import SavingCosts
 from nearbench.worker.job import Build, Clocks, Limits, Phase, Status
 
+KERNEL_VARIABLE = "OPENBLAS_CORETYPE"  # it sets `Software.blas_kernel`
+
 
 @dataclass(frozen=True)
 class Machine:

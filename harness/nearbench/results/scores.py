@@ -128,8 +128,11 @@ class ScoredRun:
         return [result for result in ours if not result.point.wrappers.reductions]
 
     def shortfall(self) -> str | None:
-        """What to say first of a run that did not finish."""
+        """What to say of a run that did not finish."""
         manifest = self.manifest
+        if manifest.tuning and manifest.tuning.untried:
+            cause = "Time ran out" if manifest.finished else "It was interrupted"
+            return f"{cause} with {manifest.tuning.untried} of {len(manifest.tuning.fates)} builds untried."
         if manifest.finished:
             return None
         if manifest.command == "tune":

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nearbench.base.arrays import Array
+from nearbench.data.naming import SourceIds
 from nearbench.index.protocol import Settings
 
 
@@ -23,6 +24,7 @@ class HeldOut:
     predicted: Array
     actual: Array
     mistakes: Mistakes | None = None
+    ids: SourceIds | None = None  # of the queries, for regression
 
 
 @dataclass(frozen=True)

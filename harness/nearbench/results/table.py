@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from nearbench.base.errors import InputError
 from nearbench.base.intervals import Estimate
 from nearbench.base.text import spreadsheet_text
-from nearbench.results.point import KEY_COLUMNS
+from nearbench.results.point import KEY_COLUMNS, PointId
 from nearbench.results.result import Measured, Result
-from nearbench.results.scores import ScoredRun, score_run
+from nearbench.results.scores import ScoredRun, score_manifest, score_run
+from nearbench.results.store import Store
 from nearbench.workloads.kinds import workload_kinds
 from nearbench.workloads.workload import PhaseFigures
 
-ORIGIN = "nearbench_run"
+type Results = pd.DataFrame | str | os.PathLike[str]  # a run's table, some of its rows, or its folder
+_ORIGIN = "nearbench_run"
 _RANGED = ["recall", "accuracy", "qps", "latency_p50_ms", "latency_p95_ms", "latency_p99_ms"]
 _TEXTS = ["machine", "status", "error", "memory_method", "cpu", "blas", "versions", "log"]
 _COLUMNS = [
@@ -71,8 +75,24 @@ def results_table(results: Sequence[Result]) -> pd.DataFrame:
 def run_table(run: ScoredRun) -> pd.DataFrame:
     """It remembers its run, so that `best` can rank its rows by more than their columns hold."""
     table = results_table(run.results)
-    table.attrs[ORIGIN] = str(run.folder), run.manifest.number
+    table.attrs[_ORIGIN] = str(run.folder), run.manifest.number
     return table
+
+
+def run_behind(results: Results) -> ScoredRun:
+    """With only the points that a table still has."""
+    if not isinstance(results, pd.DataFrame):
+        return score_run(results)
+    if _ORIGIN not in results.attrs or not set(KEY_COLUMNS) <= set(results.columns):
+        raise InputError("give an output folder, or rows of the table that run or load_results gave")
+    folder, number = results.attrs[_ORIGIN]
+    store = Store(Path(folder))
+    manifest = store.manifest(number)
+    if not manifest:
+        raise InputError(f"the run behind this table is no longer in {folder}")
+    kept = {PointId(*key) for key in results[KEY_COLUMNS].itertuples(index=False)}
+    run = score_manifest(store, manifest, store.folder.name)
+    return replace(run, results=[result for result in run.results if result.point in kept])
 
 
 def phases_table(results: Sequence[Result]) -> pd.DataFrame:

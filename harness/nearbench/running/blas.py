@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-KERNEL_VARIABLE = "OPENBLAS_CORETYPE"
+from nearbench.results.outcome import KERNEL_VARIABLE
+
 _WITHOUT_AVX2 = re.compile(
     r"openblas \S+ (Katmai|Prescott|Core2|Penryn|Dunnington|Nehalem|Sandybridge|Atom|Opteron\w*|Barcelona|Unknown)",
     re.IGNORECASE,

@@ -19,7 +19,7 @@ from nearbench.base.progress import COMPILING, progress
 from nearbench.base.record import decode
 from nearbench.base.secrets import hide_text
 from nearbench.base.text import size
-from nearbench.running.blas import KERNEL_VARIABLE
+from nearbench.results.outcome import KERNEL_VARIABLE
 from nearbench.running.cores import cores_for
 from nearbench.running.environments import python_of
 from nearbench.worker.inventory import OWN_ENVIRONMENT

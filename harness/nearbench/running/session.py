@@ -13,8 +13,8 @@ from typing import IO, Self
 from nearbench.base.hashing import digest
 from nearbench.base.secrets import secrets_in
 from nearbench.index.signature import Traits
-from nearbench.results.outcome import Outcome
-from nearbench.running.blas import KERNEL_VARIABLE, better_kernel
+from nearbench.results.outcome import KERNEL_VARIABLE, Outcome
+from nearbench.running.blas import better_kernel
 from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.running.software import fingerprint

@@ -13,14 +13,18 @@ from nearbench.base.errors import InputError
 from nearbench.base.progress import progress
 from nearbench.base.text import parse_seconds, parsed
 from nearbench.index.protocol import Settings
+from nearbench.report.advice import answer
+from nearbench.report.groups import groups_of
+from nearbench.report.notebook import show
 from nearbench.report.publish import REPORT, RESULTS, Publisher
+from nearbench.report.texts import outline
 from nearbench.results.code import library_code
 from nearbench.results.goal import Goal, make_goal
 from nearbench.results.manifest import Tuning
 from nearbench.results.outputs import Outputs
 from nearbench.results.ranking import comparable, ranked
 from nearbench.results.result import Measured
-from nearbench.results.scores import score_manifest
+from nearbench.results.scores import ScoredRun, score_manifest
 from nearbench.results.store import Store, latest_shown
 from nearbench.results.table import run_table
 from nearbench.running.experiment import Experiment, IndexSpec, as_list
@@ -30,9 +34,9 @@ from nearbench.running.machine import machine_lock
 from nearbench.running.options import OneOrMany, Options
 from nearbench.running.plan import Plan, make_plan
 from nearbench.running.writing import experiment_toml
-from nearbench.tuning.headline import headline
+from nearbench.tuning.builds import TOO_SLOW
 from nearbench.tuning.snippet import winner_code
-from nearbench.tuning.tuner import Tuner, outline
+from nearbench.tuning.tuner import NOT_REACHED, Tuner
 
 _BEST = "best.toml"
 
@@ -49,6 +53,9 @@ class Tuned:
     library_code: str  # the same without nearbench, or else empty
     results: pd.DataFrame  # every point measured on the confirming queries
     files: list[Path]
+
+    def _repr_html_(self) -> str:
+        return show(self.results)._repr_html_()
 
 
 def tuning_goal(options: Options, objective: str, **limits: Any) -> tuple[Goal, Options]:
@@ -105,6 +112,13 @@ def _best_toml(plan: Plan, winner: Measured, folder: Path) -> str:
     return experiment_toml(plan.experiment.model_copy(update={"index": [table]}), folder)
 
 
+def _headline(run: ScoredRun, tuning: Tuning, goal: Goal) -> str:
+    if groups := groups_of([run]):
+        return answer(groups[0], goal).headline
+    first = [f"The first, {name}: {fate}." for name, fate in tuning.fates[:1]]
+    return " ".join(["No index could be measured.", *first, *filter(None, [run.shortfall()])])
+
+
 def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options, goal: Goal, budget: Any) -> Tuned:
     budget_s = parsed("the budget", parse_seconds, budget)
     deadline = time.monotonic() + budget_s
@@ -128,15 +142,17 @@ def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options,
         qualified = tuner.qualified()
         winner = qualified[0] if qualified else None
         code = winner_code(plan, winner) if winner else ""
-        words = headline(tuner.confirmed, tuner.fates, goal, manifest)
+        untried = sum(fate in (NOT_REACHED, TOO_SLOW) for fate in tuner.fates.values())
         manifest.tuning = Tuning(
-            words, code, list(tuner.fates.items()), goal, library_code(winner) if winner else "", budget_s
+            "", code, list(tuner.fates.items()), goal, library_code(winner) if winner else "", budget_s, untried
         )
+        journal.save()
+        scored = score_manifest(store, manifest, store.folder.resolve().name)
+        manifest.tuning.headline = _headline(scored, manifest.tuning, goal)
         manifest.shown = manifest.finished or not _outdone_by_earlier(store, winner, goal)
         journal.save()
         if not manifest.shown:
             progress.say(f"the earlier results in {store.folder} stay, for these are no better")
-        scored = score_manifest(store, manifest, store.folder.resolve().name)
         publisher = Publisher(store, manifest)
         files = []
         if winner:

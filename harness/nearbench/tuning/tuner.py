@@ -14,10 +14,9 @@ from functools import cached_property, partial
 
 from nearbench.base.errors import InputError
 from nearbench.base.progress import Task, progress
-from nearbench.base.text import figure, share
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import RERANK, Wrappers
-from nearbench.report.texts import filter_remarks, memory_text, speed_text
+from nearbench.report.texts import outline
 from nearbench.results.goal import Goal
 from nearbench.results.point import PointId
 from nearbench.results.ranking import ranked
@@ -32,6 +31,7 @@ from nearbench.tuning.builds import Ground, KeptBuild, sample_of
 from nearbench.tuning.candidates import Candidate, proposed, reduced, refitted, variations, without_pca
 from nearbench.tuning.dimensions import Dimensions
 from nearbench.tuning.prospects import Prospect, behind_pca, from_sample, from_similar
+from nearbench.tuning.reasons import reason
 from nearbench.tuning.trial import CLEARLY, Abandoned, Declined, Found, Trial
 
 NOT_REACHED = "not reached within the budget"
@@ -48,24 +48,6 @@ _RUNNERS_UP = 2
 _SHARE_FOR_ROUNDS = 0.1
 # As a guess at a build's cost, it puts the build before all others.
 _URGENT = 0
-
-
-def outline(result: Measured) -> str:
-    answers = result.answers
-    parts = [f"recall {share(answers.recall.value)} (at least {share(answers.recall.low)})"]
-    if not math.isnan(answers.accuracy.value):
-        parts.append(f"accuracy {share(answers.accuracy.value)}")
-    if relevance := answers.relevance:
-        kept = relevance.share
-        parts.append(f"nDCG {share(relevance.ndcg.value)} ({share(kept.value)} of exact, at least {share(kept.low)})")
-    parts += filter_remarks(result)
-    parts += [speed_text(result, "throughput"), f"{speed_text(result, 'latency')} a query"]
-    parts += [
-        f"p99 {figure(result.speed.latency_p99_ms.value)} ms alone",
-        memory_text(result),
-        f"built in {result.build.build_s:.2f} s",
-    ]
-    return ", ".join(parts)
 
 
 class Tuner:
@@ -309,9 +291,14 @@ class Tuner:
                 self._contest.hold_rounds(self._executor, task, self._end)
         finally:
             self.confirmed = list(self._contest.results().values())
-            for result in self.confirmed:
-                misses = [miss.words for miss in self._goal.misses(result)]
-                self.fates[self._names.get(result.point, result.point.name)] = "; ".join([outline(result), *misses])
+            qualified = self.qualified()
+            reasons = {
+                self._names.get(result.point, result.point.name): reason(
+                    result, next(iter(qualified), None), self._goal
+                )
+                for result in (*qualified, *self.confirmed)
+            }
+            self.fates = reasons | self.fates | reasons
             for prospect in self._agenda.waiting:
                 self.fates.setdefault(prospect.candidate.name, self._hopeless(prospect) or NOT_REACHED)
             for candidate in self._proposed:

@@ -10,6 +10,7 @@ from nearbench.base.errors import InputError
 from nearbench.base.hashing import digest
 from nearbench.base.limits import available_cores
 from nearbench.base.metrics import plain_distances
+from nearbench.base.text import percent
 from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem, Targets
 from nearbench.index.columns import columns_as_inputs
@@ -20,7 +21,7 @@ from nearbench.worker.timing import Pace
 from nearbench.workloads.filters.grammar import Name, columns_named, parse
 from nearbench.workloads.search import score_phase
 from nearbench.workloads.truth import SPOT_CHECKS, Truth, disagreement, spot_check, true_distances
-from nearbench.workloads.workload import Answers, Workload, once
+from nearbench.workloads.workload import Answers, Calls, Workload, once
 
 if TYPE_CHECKING:
     from nearbench.workloads.filters.choosing import Chosen
@@ -51,6 +52,7 @@ class Filter(Workload):
     keep: Any = None
     relation: str | None = None
     kind = "filter"
+    subject = "filters"
     columns = (SHARE_KEPT, SHARE_SHORT, FILTER_METHOD, FILTER_MS, N_FILTERS)
     text_columns = (FILTER_METHOD,)
 
@@ -76,6 +78,22 @@ class Filter(Workload):
     @property
     def depends_on_query(self) -> bool:
         return self.where is not None and any(isinstance(clause.operand, Name) for clause in parse(self.where))
+
+    @property
+    def circumstance(self) -> str:
+        if self.keep:
+            rows = {"random": "at random", "near": "near the query", "far": "far from the query"}[str(self.relation)]
+            return f"under a filter that keeps {percent(self.keep)} of the rows, {rows}"
+        return f'under the filter "{self.where}"' if self.where else "under each query's own filter"
+
+    def calls(self, k: int, answers: Answers) -> Calls:
+        return Calls(
+            f"index.search_where(queries, {k}, prepared)",
+            after_build=(
+                "# where is a boolean for each row, or the numbers of the rows that pass.",
+                "prepared = index.prepare_filter(where)  # keep it for every search under this filter",
+            ),
+        )
 
     @property
     def _name(self) -> str:

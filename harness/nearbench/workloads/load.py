@@ -13,7 +13,7 @@ from nearbench.worker.job import Phase
 from nearbench.worker.timing import Pace
 from nearbench.workloads.search import score_phase
 from nearbench.workloads.truth import Truth, compute_truth
-from nearbench.workloads.workload import NAN, Answers, PhaseFigures, Workload
+from nearbench.workloads.workload import NAN, Answers, Calls, PhaseFigures, Workload
 
 MOST_CLIENTS = 1024
 # Its columns of results.csv.
@@ -38,7 +38,8 @@ class Load(Workload):
     columns = (CAPACITY_QPS, CEILING_QPS, N_LOAD_QUERIES, LOAD_ERRORS, WORST_MS)
     rate_column = LOAD_QPS
     objectives = ("throughput",)
-    use = "Under this load"
+    aim = "the highest rate"
+    subject = "concurrent clients"
     has_rounds = False  # its trials are spread over seconds already
 
     def __post_init__(self) -> None:
@@ -53,6 +54,13 @@ class Load(Workload):
     @property
     def limit_s(self) -> float:
         return parse_latency(self.p99)
+
+    @property
+    def circumstance(self) -> str:
+        return "from one client" if self.clients == 1 else f"from {self.clients} clients"
+
+    def calls(self, k: int, answers: Answers) -> Calls:
+        return Calls(f"client.search(queries, {k})", after_build=("client = index.client()  # one for each thread",))
 
     def search_time_of_proposals(self, points: int) -> float:
         return max(_LEAST_SEARCH_TIME, _PROPOSALS_S / points)

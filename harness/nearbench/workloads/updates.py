@@ -23,7 +23,7 @@ from nearbench.worker.timing import Pace
 from nearbench.workloads.runbooks.built_in import BUILT_IN, built_in_runbook
 from nearbench.workloads.search import score_phase
 from nearbench.workloads.truth import Truth, spot_check, true_distances
-from nearbench.workloads.workload import NAN, Answers, PhaseFigures, Workload, once
+from nearbench.workloads.workload import NAN, Answers, Calls, PhaseFigures, Workload, once
 
 # Its columns of results.csv.
 RECALL_LAST = "recall_last"
@@ -60,7 +60,8 @@ class Updates(Workload):
     )  # fmt: skip
     text_columns = (UPDATE_METHOD,)
     rate_column = RUNBOOK_S
-    use = "For this runbook"
+    aim = "the quickest way"
+    subject = "updates"
     objectives = ("throughput",)
 
     def __post_init__(self) -> None:
@@ -71,6 +72,21 @@ class Updates(Workload):
     def params(self) -> dict[str, str]:
         """A file goes by its name, since its path depends on where a run starts."""
         return {"runbook": Path(self.runbook).name}
+
+    @property
+    def circumstance(self) -> str:
+        return f"through the runbook {self.params['runbook']}"
+
+    def calls(self, k: int, answers: Answers) -> Calls:
+        plain = super().calls(k, answers)
+        if answers.own[UPDATE_METHOD] == REBUILT:
+            advice = "# It was measured with a new build after each change, for it cannot make them itself."
+            return replace(plain, after_build=(advice,))
+        return replace(
+            plain,
+            before_build=("index.expect_updates(vectors.shape[0])  # the most rows that will be live",),
+            after_build=("# To change it: index.delete(ids), and index.insert(ids, vectors) with ids that count on.",),
+        )
 
     @property
     def _name(self) -> str:

@@ -86,6 +86,15 @@ class Answers:
     worst: list[BadQuery] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Calls:
+    """Python, on the names `index`, `vectors` and `queries`."""
+
+    search: str
+    before_build: tuple[str, ...] = ()
+    after_build: tuple[str, ...] = ()
+
+
 class Workload(ABC):
     """A subclass is a frozen dataclass, whose fields are the keys of its `[[workload]]` table."""
 
@@ -95,7 +104,17 @@ class Workload(ABC):
     rate_column: ClassVar[str] = ""  # the name of its own rate, if it is judged by one and not by `qps`
     objectives: ClassVar[tuple[str, ...]] = ("throughput", "latency")  # the speeds by which a report ranks it
     has_rounds: ClassVar[bool] = True
-    use: ClassVar[str] = "For batches"  # how advice on its throughput begins
+    aim: ClassVar[str] = "the fastest batches"  # its throughput, in the words of a verdict
+    subject: ClassVar[str] = ""  # its name where a verdict says that it was not measured
+
+    @property
+    def circumstance(self) -> str:
+        """Follows `aim`, as in "under the filter ..."."""
+        return ""
+
+    def calls(self, k: int, answers: Answers) -> Calls:
+        """How a program uses an index in this way."""
+        return Calls(f"index.search(queries, {k})")
 
     @property
     def tested_columns(self) -> tuple[str, ...]:
