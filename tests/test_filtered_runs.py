@@ -150,7 +150,7 @@ def test_the_report_says_where_the_winner_changes(experiment, monkeypatch, brows
     said = words(done.stdout)
     assert "Under random filters, the exact scan is enough at 5% kept and below; fakes:Sieve wins at 50% kept." in said
     assert "The winner changes between 5% and 50% kept." in said
-    assert "come short, at every setting, from fakes:Brute (overfetch) (up to 100%)" in said
+    assert "come short, at every setting, from fakes:Brute (overfetch) in up to 100%" in said
     page = browser.new_page()
     errors = []
     page.on("pageerror", errors.append)

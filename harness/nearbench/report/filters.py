@@ -142,7 +142,7 @@ def _short_answers(cases: list[Case]) -> list[str]:
     for case in cases:
         for family, result in first_of_each_family(case.group, by_shortness(case.group)).items():
             worst[family] = max(worst.get(family, 0), result.answers.own[SHARE_SHORT])
-    names = [f"{family} (up to {percent(short)})" for family, short in worst.items() if short]
+    names = [f"{family} in up to {percent(short)}" for family, short in worst.items() if short]
     return [f"Some answers come short, at every setting, from {listed(names, 6)}."] if names else []
 
 

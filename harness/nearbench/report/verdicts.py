@@ -116,7 +116,7 @@ def summary(groups: list[Group]) -> list[Block]:
     weakeners = [shortfall for group in groups for shortfall in group.shortfalls]
     weakeners += filter(None, [busy_warning([result for group in groups for result in group.measured])])
     return [
-        Text(f"{groups[0].short_title}: {first.opening}", "lead"),
+        Text(f"On {groups[0].title_without_workload}: {first.opening}", "lead"),
         *(Text(words, "caution") for words in dict.fromkeys(first.cautions + weakeners)),
         Text(
             f"This is the fastest index with recall of at least {USUAL_RECALL:g} in each case. "
