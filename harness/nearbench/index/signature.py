@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 from annotated_types import Ge
@@ -175,9 +176,24 @@ def _validator(kind: Any) -> Any:
     return TypeAdapter(kind, config={"strict": True, "arbitrary_types_allowed": True})
 
 
+def _plainly_fits(kind: Any, value: Any) -> bool:
+    """Most values do. Importing pydantic for them would take a third of a worker's start."""
+    origin = get_origin(kind)
+    if origin in (Union, UnionType):
+        return any(_plainly_fits(option, value) for option in get_args(kind))
+    if origin is Literal:
+        return type(value) is str and value in get_args(kind)
+    if origin is Annotated:
+        base, *bounds = get_args(kind)
+        return base is type(value) is int and all(type(bound) is Ge and value >= bound.ge for bound in bounds)
+    return kind is Any or kind is type(value)
+
+
 def _checked(index: str, name: str, kind: Any, value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
+    if _plainly_fits(kind, value):
+        return value
     try:
         return _validator(kind).validate_python(value)
     except ValueError as error:

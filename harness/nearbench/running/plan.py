@@ -18,12 +18,13 @@ from nearbench.base.secrets import HIDDEN, for_hashing, hide_params, secrets_in
 from nearbench.data.dataset import Dataset
 from nearbench.data.problem import Problem, Source
 from nearbench.index.protocol import Settings
-from nearbench.index.registry import baseline_name, installed
+from nearbench.index.registry import baseline_name, installed, our_names
 from nearbench.index.settings import REQUIRES, IndexSettings
 from nearbench.results.point import PointId, as_json
 from nearbench.running.catalog import Edition, describe
 from nearbench.running.experiment import Experiment, IndexSpec, WorkloadSpec
 from nearbench.running.inputs import Inputs
+from nearbench.running.rivals import lacks_libraries
 from nearbench.worker.describe import Description, Shape
 from nearbench.worker.drivers.saving import SavingStep
 from nearbench.worker.job import Job, Limits, Trouble
@@ -332,8 +333,9 @@ def _indexes_to_propose(experiment: Experiment) -> list[str]:
         return [name for name in dict.fromkeys(experiment.only) if name not in listed]
     if experiment.index:
         return []
-    # The baseline goes first: it is the tuner's first answer.
-    return sorted(installed(), key=lambda name: (name != baseline_name(), name))
+    # The likeliest winners go first, so that an early verdict is a good one.
+    order = [baseline_name(), *our_names("in_house"), *our_names("strong"), *sorted(installed())]
+    return [name for name in dict.fromkeys(order) if name in installed() and not lacks_libraries(name)]
 
 
 def _proposed_tables(

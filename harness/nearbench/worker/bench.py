@@ -1,11 +1,13 @@
-"""The requests that a worker answers, on the one adapter that it imports."""
+"""The requests that a worker answers, on the one adapter that it imports.
+
+A worker starts for every build, so whatever only some requests need is imported by those.
+"""
 
 import mmap
-import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,12 +19,13 @@ from nearbench.index.facade import create
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
 from nearbench.index.signature import Traits
-from nearbench.worker.describe import Description, Shape, describe_adapter
-from nearbench.worker.drivers.updates import run_runbook
 from nearbench.worker.inventory import Inventory, take_inventory
 from nearbench.worker.job import IDS, PASSING, QUERIES, VECTORS, Build, Job, Phase, Searched, Trouble
 from nearbench.worker.rig import Rig
 from nearbench.worker.step import Step
+
+if TYPE_CHECKING:
+    from nearbench.worker.describe import Description, Shape
 
 _WARM_UP_ROWS = 300
 
@@ -40,11 +43,15 @@ class Bench:
         except Unsupported as error:
             return encode((Trouble("unsupported", str(error)), None))
         except Exception as error:
+            import traceback
+
             traceback.print_exc()
             message = f"{type(error).__name__}: {error}"
             return encode((Trouble("out_of_memory" if isinstance(error, MemoryError) else "failed", message), None))
 
-    def describe(self, name: str, values: list[Settings], shapes: list[Shape]) -> Description:
+    def describe(self, name: str, values: list[Settings], shapes: list["Shape"]) -> "Description":
+        from nearbench.worker.describe import describe_adapter
+
         return describe_adapter(name, values, shapes)
 
     def check(self, name: str, promise: str, params: Settings) -> None:
@@ -117,8 +124,11 @@ class Bench:
         return rig.costs
 
     def measure(self, steps: list[Step]) -> list[list[Phase]]:
-        """Several steps come only for a job with changes."""
-        return run_runbook(self._rig, steps) if len(steps) > 1 else [steps[0].run(self._rig)]  # type: ignore[arg-type]
+        if self._rig.job.changes:
+            from nearbench.worker.drivers.updates import run_runbook
+
+            return run_runbook(self._rig, steps)  # type: ignore[arg-type]
+        return [step.run(self._rig) for step in steps]
 
     def inventory(self) -> Inventory:
         return take_inventory("", self._traits.variables)
