@@ -38,9 +38,14 @@ def run(
 ) -> None:
     """Measure a matrix of indexes; write results.csv and report.html."""
     from nearbench.cli.summary import show_run
-    from nearbench.report.run import run_experiment
+    from nearbench.report.run import Interrupted, run_experiment
 
-    finished = run_experiment(source, out, flags.options_with_params(context), force, scheduler)
+    try:
+        finished = run_experiment(source, out, flags.options_with_params(context), force, scheduler)
+    except Interrupted as interrupted:
+        show_run(interrupted.finished.scored)
+        show_written(interrupted.finished.files)
+        raise
     show_run(finished.scored)
     show_written(finished.files)
     statuses = {result.status for result in finished.scored.results}

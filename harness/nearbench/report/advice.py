@@ -8,12 +8,10 @@ from nearbench.report.groups import Group
 from nearbench.report.texts import cost_text, outline, speed_text
 from nearbench.results.goal import Goal
 from nearbench.results.outcome import KERNEL_VARIABLE
-from nearbench.results.ranking import Verdict, ranked, verdict
+from nearbench.results.ranking import USUAL_GOAL, USUAL_RECALL, Verdict, ranked, verdict
 from nearbench.results.result import Measured
 from nearbench.workloads.kinds import workload_kinds
 
-USUAL_RECALL = 0.95
-USUAL_GOAL = Goal("throughput", USUAL_RECALL)
 # An approximate index must be this much faster than the exact scan to be worth its build and its misses.
 WORTHWHILE = 1.5
 # Under this latency, what an index could save is lost in the cost of calling it.

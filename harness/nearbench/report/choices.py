@@ -1,9 +1,8 @@
 """Which point stands for a row of a table or a mark of a chart, under whatever limits the reader sets."""
 
-from nearbench.report.advice import USUAL_GOAL
 from nearbench.report.groups import Group
 from nearbench.results.goal import Goal
-from nearbench.results.ranking import possible_winners, ranked
+from nearbench.results.ranking import USUAL_GOAL, possible_winners, ranked
 from nearbench.results.result import Measured
 
 REPRESENTING = f"each index's fastest setting at recall {USUAL_GOAL.recall:g}, or else its most accurate"

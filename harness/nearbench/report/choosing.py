@@ -7,12 +7,13 @@ from nearbench.base.errors import InputError
 from nearbench.base.text import listed
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import anchored
-from nearbench.report.advice import USUAL_RECALL, answer
+from nearbench.report.advice import answer
 from nearbench.report.groups import Group, groups_of
 from nearbench.report.notebook import as_html
 from nearbench.results.code import code_for
 from nearbench.results.goal import make_goal
 from nearbench.results.point import PointId
+from nearbench.results.ranking import USUAL_RECALL
 from nearbench.results.table import Results, run_behind
 
 

@@ -1,7 +1,6 @@
 """The section of a report that sets its filters side by side."""
 
 from nearbench.base.text import figure, percent, printable
-from nearbench.report.advice import USUAL_GOAL
 from nearbench.report.blocks import (
     NO_FIGURE,
     Block,
@@ -20,7 +19,7 @@ from nearbench.report.filters import Case, Sweep, by_shortness, findings, qps_wi
 from nearbench.report.painting import Painter, naming
 from nearbench.report.styles import Styles
 from nearbench.report.vega import Spec, number_axis
-from nearbench.results.ranking import ranked
+from nearbench.results.ranking import USUAL_GOAL, ranked
 from nearbench.results.result import Measured
 from nearbench.workloads.filter import FILTER_MS, N_FILTERS, SHARE_SHORT
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from nearbench.base.text import figure, listed, percent
-from nearbench.report.advice import USUAL_GOAL, WORTHWHILE, busy_warning, sensible_scan
+from nearbench.report.advice import WORTHWHILE, busy_warning, sensible_scan
 from nearbench.report.choices import first_of_each_family
 from nearbench.report.groups import Group
-from nearbench.results.ranking import ranked, verdict
+from nearbench.results.ranking import USUAL_GOAL, ranked, verdict
 from nearbench.results.result import Measured
 from nearbench.workloads.filter import FILTER_MS, N_FILTERS, SHARE_KEPT, SHARE_SHORT
 

@@ -1,13 +1,12 @@
 """The charts that rank a large field, with a row for each index."""
 
-from nearbench.report.advice import USUAL_RECALL
 from nearbench.report.choices import by_merit, candidates, first_of_each_family
 from nearbench.report.groups import Group
 from nearbench.report.painting import naming
 from nearbench.report.texts import speed_text
 from nearbench.report.vega import PALETTE, Spec, chart, number_axis
 from nearbench.results.goal import Goal
-from nearbench.results.ranking import LEVELS, ranked
+from nearbench.results.ranking import LEVELS, USUAL_RECALL, ranked
 
 _LEVELS = [level for level in LEVELS if level < 1]
 _ROW_HEIGHT = 20

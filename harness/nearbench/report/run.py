@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from nearbench.base.progress import progress
 from nearbench.report.publish import REPORT, RESULTS, Publisher
 from nearbench.results.outputs import Outputs
 from nearbench.results.scores import ScoredRun, score_manifest
@@ -28,6 +29,13 @@ class Finished:
     files: list[Path]
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after the report of what had finished was written."""
+
+    def __init__(self, finished: Finished) -> None:
+        self.finished = finished
+
+
 def run_experiment(
     source: Any, out: str | os.PathLike[str] | None, options: Options, force: bool, scheduler: str | None
 ) -> Finished:
@@ -42,9 +50,20 @@ def run_experiment(
             matrix = []
             if plan.experiment.index != experiment.index:
                 matrix.append(publisher.publish("experiment.toml", experiment_toml(plan.experiment, store.folder)))
-            measure_plan(plan, journal, executor, force)
-            scored = score_manifest(store, journal.manifest, store.folder.resolve().name)
-            return Finished(scored, publisher.publish_results(scored) + matrix)
+
+            def publish() -> Finished:
+                scored = score_manifest(store, journal.manifest, store.folder.resolve().name)
+                return Finished(scored, publisher.publish_results(scored) + matrix)
+
+            try:
+                measure_plan(plan, journal, executor, force)
+            except KeyboardInterrupt:
+                if not journal.manifest.measurements:
+                    raise
+                executor.close()
+                progress.say("interrupted; writing the report of what has finished")
+                raise Interrupted(publish()) from None
+            return publish()
 
 
 def run(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from nearbench.base.text import printable
-from nearbench.report.advice import USUAL_RECALL
 from nearbench.report.choices import by_merit
 from nearbench.report.groups import Group
 from nearbench.report.vega import PALETTE
 from nearbench.results.goal import Goal
+from nearbench.results.ranking import USUAL_RECALL
 
 GREY = "#A9B1BA"
 WHITE = "#FFFFFF"

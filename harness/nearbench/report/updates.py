@@ -1,13 +1,14 @@
 """The section of a report on one runbook."""
 
 from nearbench.base.text import figure, listed, percent, share, size
-from nearbench.report.advice import USUAL_GOAL, WORTHWHILE
+from nearbench.report.advice import WORTHWHILE
 from nearbench.report.blocks import Block, Cell, Charts, Number, PointName, Table, Text
 from nearbench.report.choices import REPRESENTING, representatives
 from nearbench.report.groups import Group
 from nearbench.report.live_charts import phase_chart, recall_chart, table_of_representatives
 from nearbench.report.styles import Styles
 from nearbench.report.vega import number_axis
+from nearbench.results.ranking import USUAL_GOAL
 from nearbench.results.result import Measured
 from nearbench.worker.job import MEMORY_RESOLUTION
 from nearbench.workloads import updates

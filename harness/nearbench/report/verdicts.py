@@ -1,7 +1,7 @@
 """The start of a group's section: its answer, the code for it, and the winner at each recall."""
 
 from nearbench.base.text import figure, listed, share
-from nearbench.report.advice import USUAL_GOAL, USUAL_RECALL, answer, busy_warning, full_name, on_single_queries
+from nearbench.report.advice import answer, busy_warning, full_name, on_single_queries
 from nearbench.report.blocks import (
     NO_FIGURE,
     Alternative,
@@ -21,7 +21,7 @@ from nearbench.report.sections import findings_of
 from nearbench.report.texts import memory_text, outline, quality_text, speed_text
 from nearbench.results.code import code_for
 from nearbench.results.goal import Goal
-from nearbench.results.ranking import REPORT_GOALS, is_rankable, ranked, verdict
+from nearbench.results.ranking import REPORT_GOALS, USUAL_GOAL, USUAL_RECALL, is_rankable, ranked, verdict
 from nearbench.results.result import Measured
 
 _TIES_NAMED = 2

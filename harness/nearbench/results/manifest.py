@@ -63,6 +63,9 @@ class Manifest:
     def name(self) -> str:
         return f"{self.number}-{self.command}"
 
+    def is_scan(self, point: PointId) -> bool:
+        return point.index == self.baseline and not point.wrappers.reductions
+
     @property
     def measurements(self) -> set[str]:
         """The stored files behind its figures."""

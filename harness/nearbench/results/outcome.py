@@ -63,6 +63,7 @@ class Outcome:
     printed: str = ""  # by the worker; once stored, it is in the file `log` instead
     log: str | None = None
     rounds: list[Round] = field(default_factory=list)
+    is_glance: bool = False  # its first timing was brief, and may not have reached every query
     saving: SavingCosts | None = None  # one point of a contending build has it
 
     @property

@@ -11,6 +11,9 @@ from nearbench.results.result import Measured, Result
 
 # The recalls at which a report names a winner.
 LEVELS = (0.9, 0.95, 0.99, 1.0)
+# The one for which it gives its answer.
+USUAL_RECALL = 0.95
+USUAL_GOAL = Goal("throughput", USUAL_RECALL)
 REPORT_GOALS = [Goal(objective, level) for objective in SPEEDS for level in LEVELS]
 # No one would choose an index for less than this share, however sure it is.
 _LEAST_DIFFERENCE = 0.05

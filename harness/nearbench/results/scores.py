@@ -123,9 +123,7 @@ class ScoredRun:
     @property
     def scans(self) -> list[Measured]:
         """The points of the exact scan."""
-        baseline = self.manifest.baseline
-        ours = [result for result in self.measured if result.point.index == baseline]
-        return [result for result in ours if not result.point.wrappers.reductions]
+        return [result for result in self.measured if self.manifest.is_scan(result.point)]
 
     def shortfall(self) -> str | None:
         """What to say of a run that did not finish."""

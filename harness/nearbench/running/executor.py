@@ -99,12 +99,14 @@ class LocalExecutor:
             with session:
                 for point, outcome in zip(points, session.measure([point.step for point in points]), strict=True):
                     receive(point, outcome)
-                self.let_wait(first.build_key, session, wanted_again)
+                self.let_wait(first.build_key, session, wanted_again, always=first.is_proposed)
 
-    def let_wait(self, build_key: str, session: Session, wanted_again: Callable[[], set[str]]) -> None:
+    def let_wait(
+        self, build_key: str, session: Session, wanted_again: Callable[[], set[str]], always: bool = False
+    ) -> None:
         """Take over the session if its build is costly and is wanted again, and close those no longer wanted."""
         build = session.build
-        if build and build.build_s > _AFFORDABLE_BUILD_S and not session.job.changes:
+        if build and (always or build.build_s > _AFFORDABLE_BUILD_S) and not session.job.changes:
             held = sum(other.build.resident_bytes for other in self._waiting.values() if other.build)
             if held + build.resident_bytes < _SHARE_FOR_WAITING * memory_limit() and build_key not in self._waiting:
                 self._waiting[build_key] = session.handed_over()

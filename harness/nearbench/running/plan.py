@@ -37,6 +37,10 @@ from nearbench.workloads.workload import Workload
 
 MOST_POINTS = 10_000
 DEFAULT_K = 10
+# Seconds for a glance's batch, for its repeats, and for the repeats in each round of a point that had one.
+_GLANCE_SEARCH_S = 0.15
+GLANCE_REPEAT_S = 0.01
+_GLANCE_ROUND_S = 0.04
 _WIDE = 128
 # Of the memory. A run holds the truth, the answers and their scores at once.
 _SHARE_FOR_ANSWERS = 1 / 8
@@ -51,12 +55,14 @@ class Point:
     inputs: Inputs
     workload: Workload
     job: Job
-    step: Step
-    round_step: Step  # a briefer one, for timing it again
+    step: Step  # its first: a glance, or else the full one
+    full_step: Step
+    round_step: Step  # for timing it again
     saving_step: Step | None  # if its build can be saved
     refusal: Trouble | None  # where it is known without running
     key: str  # a hash of all that decides its outcome, but for the machine and its software
     build_key: str  # the same for all points that one build serves
+    is_proposed: bool = False  # it starts with a glance, and its build waits for any rounds
 
     @property
     def problem(self) -> Problem:
@@ -141,12 +147,21 @@ class Plan:
             workload=workload,
             job=job,
             step=workload.step(k, settings.search, pace),
+            full_step=workload.step(k, settings.search, pace),
             round_step=workload.round_step(k, settings.search, replace(pace, repeat_time=pace.repeat_time / 3)),
             saving_step=SavingStep(settings.search, pace) if description.traits.saves and not changes else None,
             refusal=description.trouble or _misfit(index, description, settings, problem),
             key=digest(build_key, for_hashing(params), k, *inputs.identity_of(workload), pace),
             build_key=build_key,
         )
+
+
+def _with_glance(point: Point) -> Point:
+    pace = point.step.pace
+    brief = replace(pace, search_time=_GLANCE_SEARCH_S, repeat_time=GLANCE_REPEAT_S, is_glance=True)
+    step = point.workload.step(point.id.k, point.step.settings, brief)
+    round_step = point.workload.round_step(point.id.k, step.settings, replace(pace, repeat_time=_GLANCE_ROUND_S))
+    return replace(point, step=step, round_step=round_step, is_proposed=True)
 
 
 def make_plan(experiment: Experiment, shows_shrinking: bool = False) -> Plan:
@@ -176,7 +191,8 @@ def make_plan(experiment: Experiment, shows_shrinking: bool = False) -> Plan:
         wanted = [each.search_time_of_proposals(max(1, count)) for each in workloads if each != Search()]
         resolved.search_time = min(resolved.search_time, round(max(wanted, default=math.inf), 1))
     plan = Plan(resolved, ks, threads, workloads, inputs, descriptions, points=[])
-    plan.points = _points(plan)
+    sets_its_pace = {"search_time", "repeat_time"} & experiment.model_fields_set
+    plan.points = _points(plan, glanced=[] if sets_its_pace else names)
     return plan
 
 
@@ -363,7 +379,8 @@ def _proposed_tables(
     return tables
 
 
-def _points(plan: Plan) -> list[Point]:
+def _points(plan: Plan, glanced: list[str]) -> list[Point]:
+    """`glanced` are the indexes whose points are measured in full only if they contend."""
     pace = Pace(plan.experiment.search_time, plan.experiment.repeat_time)
     points = {}
     for inputs, table in product(plan.inputs, plan.experiment.index):
@@ -371,5 +388,5 @@ def _points(plan: Plan) -> list[Point]:
             continue
         for threads, workload, k, params in product(plan.threads, plan.workloads, plan.ks, table.combinations()):
             point = plan.point(inputs, workload, table.name, params, k, threads, pace)
-            points[point.id] = point
+            points[point.id] = _with_glance(point) if table.name in glanced and workload.allows_glances else point
     return list(points.values())

@@ -11,11 +11,13 @@ from itertools import count
 from uuid import uuid4
 
 from nearbench.base.progress import Task, progress
+from nearbench.base.text import share
 from nearbench.index.protocol import Settings
 from nearbench.results.goal import Goal
+from nearbench.results.manifest import Manifest
 from nearbench.results.outcome import Outcome, Round, Turn
 from nearbench.results.point import PointId
-from nearbench.results.ranking import comparable, ranked, ratio, ties_with
+from nearbench.results.ranking import USUAL_GOAL, comparable, ranked, ratio, ties_with
 from nearbench.results.result import Measured
 from nearbench.results.scores import retimed, score
 from nearbench.results.spread import with_spread
@@ -43,20 +45,40 @@ class Contest:
         self._most_rounds = most_rounds
         self._most_s = max(most_s, _LEAST_ALLOWED_S)  # for the rounds of any one point
         self._scored: dict[Point, Measured] = {}
+        self._truths: dict[Point, Truth] = {}
         self._settled: set[Point] = set()  # those that get no more rounds, whatever the others show
         self._attempts: Counter[Point] = Counter()
         self._saved_builds: set[str] = set()  # or tried
+        self._partial: set[Point] = set()  # their glance did not reach every query
+        self._announced: set[Measured] = set()
 
     def enter(self, point: Point, outcome: Outcome, truth: Truth, is_reused: bool = False) -> None:
         if outcome.status == "ok":
             self._scored[point] = score(entry_for(point), outcome, truth)
             if is_reused and self._scored[point].speed.n_rounds >= FEWEST_ROUNDS:
                 self._settled.add(point)
+            answers = self._scored[point].answers
+            if outcome.is_glance and answers.n_queries < answers.n_queries_total:
+                self._partial.add(point)
+            self._truths[point] = truth
             if outcome.saving:
                 self._saved_builds.add(point.build_key)
 
     def results(self) -> dict[Point, Measured]:
         return dict(zip(self._scored, with_spread(list(self._scored.values())), strict=True))
+
+    def announce_leaders(self) -> None:
+        """For each question, whenever the answer so far has changed."""
+        for group in comparable(self._scored.values()):
+            for leader in ranked(group, USUAL_GOAL)[:1]:
+                if leader not in self._announced:
+                    self._announced.add(leader)
+                    workload = leader.workload
+                    aim = f"{workload.aim} {workload.circumstance}".strip()
+                    figures = (
+                        f"recall {share(leader.answers.recall.value)}, {workload.rate_text(leader.speed.rate.value)}"
+                    )
+                    progress.say(f"best so far for {aim}: {leader.point.name} ({figures})")
 
     def params_of(self, point_id: PointId) -> Settings:
         """With any secrets."""
@@ -81,6 +103,39 @@ class Contest:
     def _goals_of(self, group: list[Measured]) -> list[Goal]:
         return [goal for goal in self._goals if goal.objective in group[0].workload.objectives] or self._goals
 
+    def _to_complete(self) -> list[Point]:
+        """Points that had only a glance at some queries, and that may win or that the answer will name."""
+        if not self._partial:
+            return []
+        results = self.results()
+        wanted = set()
+        for group in comparable(results.values()):
+            wanted.update(_named(group, self._journal.manifest))
+            for goal in self._goals_of(group):
+                wanted.update(_may_win(group, goal))
+        contenders = set(self.contenders())
+        return [
+            point for point in results if point in self._partial and (results[point] in wanted or point in contenders)
+        ]
+
+    def _complete(self, executor: Executor, task: Task) -> None:
+        """A point may fall short on all the queries, which brings others into the contest."""
+
+        def receive(variant: Point, outcome: Outcome) -> None:
+            point = originals[variant]
+            self._partial.remove(point)
+            del self._scored[point]
+            self._saved_builds.discard(point.build_key)
+            self._journal.add(point, outcome)
+            self.enter(point, outcome, self._truths[point])
+
+        while by_machine := self._by_machine(self._to_complete()):
+            task.begin(f"measuring {sum(map(len, by_machine.values()))} contenders in full")
+            for machine, points in by_machine.items():
+                originals = {replace(point, step=point.full_step): point for point in points}
+                executor.execute(group_builds(originals), None, receive, self.contending_builds, machine)
+                self._partial.difference_update(points)  # a machine that has left a cluster measures none
+
     def _unsaved(self, points: list[Point]) -> list[Point]:
         """One point for each of their builds that is still to be saved."""
         builds = {point.build_key: point for point in points if point.saving_step}
@@ -93,7 +148,7 @@ class Contest:
         return self._unsaved([point for point, result in results.items() if result in winners])
 
     def contending_builds(self) -> set[str]:
-        return {point.build_key for point in (*self.contenders(), *self._unsaved_winners())}
+        return {point.build_key for point in (*self.contenders(), *self._to_complete(), *self._unsaved_winners())}
 
     def _by_machine(self, points: list[Point]) -> dict[str, list[Point]]:
         by_machine: dict[str, list[Point]] = {}
@@ -110,6 +165,7 @@ class Contest:
         occasion = uuid4().hex[:8]
         last_s = 0.0
         for number in count(1):
+            self._complete(executor, task)
             began = time.monotonic()
             by_machine = self._by_machine(self.contenders())
             if not by_machine or began + last_s > deadline:
@@ -156,6 +212,22 @@ class Contest:
             self._journal.add_saving(point, machine, SavingCosts.of(outcome.phases[0]))
         elif outcome.status not in ("timeout", "unsupported"):
             progress.say(f"{point.id.name} could not be saved and loaded: {outcome.error}")
+
+
+def _may_win(group: list[Measured], goal: Goal) -> list[Measured]:
+    """Those within reach of the leader, if their recall is as high as its interval allows."""
+    reach = min((_WITHIN_REACH * goal.cost(result).value for result in group if goal.allows(result)), default=0)
+    in_reach = [result for result in group if goal.cost(result).value <= reach]
+    return [result for result in in_reach if result.answers.recall.high >= (goal.recall or 0)]
+
+
+def _named(group: list[Measured], manifest: Manifest) -> list[Measured]:
+    """Beside the winner: the runner-up, the best outside library and the exact scan; or else the most accurate."""
+    order = ranked(group, USUAL_GOAL)
+    others = [result for result in order if result.point.index != order[0].point.index]
+    outside = [result for result in order if result.point.index not in manifest.in_house]
+    scans = [result for result in group if manifest.is_scan(result.point)]
+    return [*(order[:1] or [USUAL_GOAL.closest(group)]), *others[:1], *outside[:1], *scans]
 
 
 def _unsettled(order: list[Measured], goal: Goal) -> list[Measured]:

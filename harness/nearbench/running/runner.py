@@ -45,7 +45,8 @@ def can_reuse(point: Point, outcome: Outcome) -> bool:
     """Given the same machine and software. A failure or a lack of memory may have had a passing cause."""
     if outcome.status == "timeout":
         return outcome.limits == point.job.limits
-    return outcome.status in ("ok", "unsupported") and not outcome.is_busy
+    is_thorough_enough = point.is_proposed or not outcome.is_glance
+    return outcome.status in ("ok", "unsupported") and not outcome.is_busy and is_thorough_enough
 
 
 def _reuse_stored(points: list[Point], journal: Journal, executor: Executor, machine: str) -> list[Point]:
@@ -93,10 +94,15 @@ def _measure_problem(
         if point.problem is problem and not point.refusal and point not in pending:
             contest.enter(point, journal.outcome_of(point), truths[point.workload], is_reused=True)
 
+    builds = group_builds(pending)
+    last_of_builds = {points[-1] for points in builds}
+
     def receive(point: Point, outcome: Outcome) -> None:
         journal.add(point, outcome)
         contest.enter(point, outcome, truths[point.workload])
         task.advance(pending[point])
+        if point in last_of_builds:
+            contest.announce_leaders()
 
-    executor.execute(group_builds(pending), task, receive, contest.contending_builds)
+    executor.execute(builds, task, receive, contest.contending_builds)
     contest.hold_rounds(executor, task)

@@ -80,17 +80,30 @@ class Session:
 
     def measure(self, steps: list[Step], quietly: bool = True) -> Iterator[Outcome]:
         """An outcome for each step. `quietly` measures it once more if the machine was busy."""
-        for together in [steps] if self.job.changes else [[step] for step in steps]:
+        for together in self._requests(steps):
             outcomes = self._measure(together)
             if quietly and outcomes[0].is_busy:
                 again = self._measure(together)
                 outcomes = again if again[0].status == "ok" else outcomes
-            if len(together) > 1 and outcomes[0].status in ("failed", "unsupported"):
-                # The cause may be one step's settings, so the others get their turn.
-                for half in (together[: len(together) // 2], together[len(together) // 2 :]):
-                    yield from self.measure(half, quietly)
-            else:
+            parts = self._to_try_apart(together, outcomes[0])
+            for part in parts:
+                yield from self.measure(part, quietly)
+            if not parts:
                 yield from outcomes
+
+    def _requests(self, steps: list[Step]) -> list[list[Step]]:
+        if self.job.changes or all(step.pace.is_glance for step in steps):
+            return [steps]
+        return [[step] for step in steps]
+
+    def _to_try_apart(self, together: list[Step], outcome: Outcome) -> list[list[Step]]:
+        """The cause of a request's trouble may be one step's settings, so the others get their turn."""
+        if len(together) == 1 or outcome.status == "ok":
+            return []
+        if not self.job.changes:
+            return [[step] for step in together]
+        middle = len(together) // 2  # for each pass through a runbook is costly
+        return [together[:middle], together[middle:]] if outcome.status in ("failed", "unsupported") else []
 
     def _measure(self, steps: list[Step]) -> list[Outcome]:
         """In one request, so they share their fate."""
@@ -103,7 +116,7 @@ class Session:
             spent_s = self.build.build_s - sum(step.pace.search_time for step in steps[1:])
             patience = self._patience("runbook" if self.job.changes else "search", spent_s)
             measured = worker.call("measure", (steps,), list[list[Phase]], patience)
-            outcome = replace(self._outcome(None), build=self.build)
+            outcome = replace(self._outcome(None), build=self.build, is_glance=steps[0].pace.is_glance)
             outcomes = [replace(outcome, phases=phases) for phases in measured]
         except _BuildError as error:
             self._failed_build = self._outcome(error.trouble)

@@ -19,6 +19,7 @@ from nearbench.index.facade import create
 from nearbench.index.protocol import Settings
 from nearbench.index.registry import find_signature
 from nearbench.index.signature import Traits
+from nearbench.worker.drivers.search import glance
 from nearbench.worker.inventory import Inventory, take_inventory
 from nearbench.worker.job import IDS, PASSING, QUERIES, VECTORS, Build, Job, Phase, Searched, Trouble
 from nearbench.worker.rig import Rig
@@ -128,6 +129,8 @@ class Bench:
             from nearbench.worker.drivers.updates import run_runbook
 
             return run_runbook(self._rig, steps)  # type: ignore[arg-type]
+        if steps[0].pace.is_glance:
+            return glance(self._rig, steps)
         return [step.run(self._rig) for step in steps]
 
     def inventory(self) -> Inventory:

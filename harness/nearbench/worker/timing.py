@@ -29,6 +29,7 @@ class Pace:
     first_query: int = 0
     last_query: int | None = None
     seed: int = 0  # of any schedule
+    is_glance: bool = False  # a first brief look at a point of a proposed matrix
 
 
 class Stopwatch:

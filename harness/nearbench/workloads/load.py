@@ -38,6 +38,7 @@ class Load(Workload):
     columns = (CAPACITY_QPS, CEILING_QPS, N_LOAD_QUERIES, LOAD_ERRORS, WORST_MS)
     rate_column = LOAD_QPS
     objectives = ("throughput",)
+    allows_glances = False
     aim = "the highest rate"
     subject = "concurrent clients"
     has_rounds = False  # its trials are spread over seconds already

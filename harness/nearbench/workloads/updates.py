@@ -60,6 +60,7 @@ class Updates(Workload):
     )  # fmt: skip
     text_columns = (UPDATE_METHOD,)
     rate_column = RUNBOOK_S
+    allows_glances = False
     aim = "the quickest way"
     subject = "updates"
     objectives = ("throughput",)

@@ -104,6 +104,7 @@ class Workload(ABC):
     rate_column: ClassVar[str] = ""  # the name of its own rate, if it is judged by one and not by `qps`
     objectives: ClassVar[tuple[str, ...]] = ("throughput", "latency")  # the speeds by which a report ranks it
     has_rounds: ClassVar[bool] = True
+    allows_glances: ClassVar[bool] = True  # a few queries give a fair idea of it
     aim: ClassVar[str] = "the fastest batches"  # its throughput, in the words of a verdict
     subject: ClassVar[str] = ""  # its name where a verdict says that it was not measured
 

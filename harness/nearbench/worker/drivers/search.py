@@ -1,13 +1,15 @@
 """Plain search: queries one at a time, and then as one batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from time import perf_counter, sleep
 
 import numpy as np
 
 from nearbench.index.settings import SearchSettings
-from nearbench.worker.cpu import CpuMeter
+from nearbench.worker.cpu import SHORTEST_WATCH_S, CpuMeter
 from nearbench.worker.job import QUERIES, Clocks, Phase
 from nearbench.worker.rig import Rig
+from nearbench.worker.step import Step
 from nearbench.worker.timing import Pace, Stopwatch
 
 
@@ -34,6 +36,19 @@ def was_busy(cpu: CpuMeter, rig: Rig) -> bool:
     """A server's work is the index's own, though another process does it."""
     traits = rig.index.signature.traits
     return (traits.embedded or not traits.served) and cpu.others_were_busy()
+
+
+def glance(rig: Rig, steps: list[Step]) -> list[list[Phase]]:
+    """One glance is too short to show a busy machine, so all those at a build are watched together."""
+    cpu = CpuMeter(rig.cores)
+    end = perf_counter() + SHORTEST_WATCH_S
+    measured = [step.run(rig) for step in steps]
+    sleep(max(0, end - perf_counter()))
+    is_busy = was_busy(cpu, rig)
+    for phases in measured:
+        for phase in phases:
+            phase.clocks = replace(phase.clocks, busy=is_busy)
+    return measured
 
 
 def time_queries(stopwatch: Stopwatch, pace: Pace, rig: Rig) -> Phase:
