@@ -127,3 +127,18 @@ def test_a_scheduler_that_cannot_be_reached(monkeypatch):
     monkeypatch.setattr("nearbench.running.cluster._CONNECT_S", 0.2)
     done = cli("run", "iris", "--scheduler", free_address())
     assert done.returncode == 2 and "cannot reach a Dask scheduler" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_filters_updates_and_load_give_the_same_answers_as_here(cluster, experiment):
+    address, add_worker = cluster
+    add_worker()
+    workloads = [
+        {"kind": "filter", "where": "label == query.label"},
+        {"kind": "updates", "runbook": "sliding_window"},
+        {"kind": "load", "clients": 2, "p99": "10s"},
+    ]
+    index = {"name": "faiss", "factory": "IVF8,Flat", "nprobe": 1}
+    path = experiment(index, source="digits", dataset={"holdout": 40}, workload=workloads, search_time=1, threads=1)
+    remote, local = nearbench.run(path, "remote", scheduler=address), nearbench.run(path, "local")
+    assert remote.status.eq("ok").all() and remote.capacity_qps[2] > 0 and remote.insert_per_s[1] > 0
+    assert remote.recall[:2].tolist() == local.recall[:2].tolist() and remote.recall.between(0.5, 0.999).all()
