@@ -108,15 +108,13 @@ class Contest:
         if not self._partial:
             return []
         results = self.results()
+        partial = {results[point] for point in self._partial}
         wanted = set()
         for group in comparable(results.values()):
             wanted.update(_named(group, self._journal.manifest))
             for goal in self._goals_of(group):
-                wanted.update(_may_win(group, goal))
-        contenders = set(self.contenders())
-        return [
-            point for point in results if point in self._partial and (results[point] in wanted or point in contenders)
-        ]
+                wanted.update(_may_win(group, goal, partial))
+        return [point for point in results if point in self._partial and results[point] in wanted]
 
     def _complete(self, executor: Executor, task: Task) -> None:
         """A point may fall short on all the queries, which brings others into the contest."""
@@ -158,7 +156,8 @@ class Contest:
 
     def _can_afford(self, point: Point, result: Measured) -> bool:
         rounds = max(self._attempts[point], result.speed.n_rounds)
-        return point not in self._settled and rounds < self._most_rounds and result.speed.rounds_s < self._most_s
+        is_open = point not in self._settled and point not in self._partial
+        return is_open and rounds < self._most_rounds and result.speed.rounds_s < self._most_s
 
     def hold_rounds(self, executor: Executor, task: Task, deadline: float = math.inf) -> None:
         """A round is begun only if one as long as the last would end by `deadline`."""
@@ -214,11 +213,13 @@ class Contest:
             progress.say(f"{point.id.name} could not be saved and loaded: {outcome.error}")
 
 
-def _may_win(group: list[Measured], goal: Goal) -> list[Measured]:
-    """Those within reach of the leader, if their recall is as high as its interval allows."""
-    reach = min((_WITHIN_REACH * goal.cost(result).value for result in group if goal.allows(result)), default=0)
-    in_reach = [result for result in group if goal.cost(result).value <= reach]
-    return [result for result in in_reach if result.answers.recall.high >= (goal.recall or 0)]
+def _may_win(group: list[Measured], goal: Goal, partial: set[Measured]) -> list[Measured]:
+    """Those whose recall may be enough, and that cost no more than the best whose recall is known."""
+    allowed = ranked(group, goal)
+    known = [result for result in allowed if result not in partial or result.build.exact]
+    bar = min((goal.cost(result).value for result in known or allowed), default=0)
+    hopeful = [result for result in group if result.answers.recall.high >= (goal.recall or 0)]
+    return [result for result in hopeful if goal.cost(result).value <= bar]
 
 
 def _named(group: list[Measured], manifest: Manifest) -> list[Measured]:

@@ -18,6 +18,12 @@ _PLENTY_OF_REPEATS = 100
 # Half-widths of the throughput interval: one that more repeats would not improve, and one worth extra time.
 _NARROW = 0.015
 _WIDE = 0.1
+# For a glance. FAISS, for one, turns to matrix products only from 20 queries up.
+_FAIR_BATCH = 32
+_AMPLE_BATCH = 256
+_LONG_BATCH_S = 0.3
+# Two threads alone halve the time of each query, so only a larger gain speaks for a larger batch.
+_WORTH_GROWING = 0.45
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,16 @@ class Stopwatch:
             each = spent / size
             left = left - spent
         return result
+
+    def fair_batch(self, seconds: float, ids: Array, single_s: float) -> tuple[float, Array]:
+        """A larger batch than this one, while size still pays. A scan that is built for batches needs hundreds."""
+        count = self._queries.shape[0]
+        gains = len(ids) < _FAIR_BATCH or seconds / len(ids) < _WORTH_GROWING * single_s
+        while gains and len(ids) < min(count, _AMPLE_BATCH) and seconds < _LONG_BATCH_S:
+            before = seconds / len(ids)
+            seconds, ids = self._batch(min(count, max(_FAIR_BATCH, 4 * len(ids))))
+            gains = seconds / len(ids) < _WORTH_GROWING * before
+        return seconds, ids
 
     def repeats(self, size: int, first_s: float, repeat_time: float) -> tuple[Array, Array]:
         """Seconds for each repeat of the batch, the first included, and for shorter probes of the noise."""

@@ -55,6 +55,8 @@ def time_queries(stopwatch: Stopwatch, pace: Pace, rig: Rig) -> Phase:
     cpu = CpuMeter(rig.cores)
     single_s, single_ids = stopwatch.singles(pace.repeat_time, pace.search_time)
     first_s, ids = stopwatch.largest_batch(stopwatch.seconds_per_single, pace.search_time)
+    if pace.is_glance:
+        first_s, ids = stopwatch.fair_batch(first_s, ids, float(np.median(single_s)))
     batch_s, probe_s = stopwatch.repeats(len(ids), first_s, pace.repeat_time)
     clocks = Clocks(single_s, batch_s, probe_s, stopwatch.cpu_s / stopwatch.wall_s, was_busy(cpu, rig))
     narrow = np.int32 if rig.rows < 2**31 else np.int64

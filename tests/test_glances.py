@@ -1,0 +1,93 @@
+"""A proposed matrix: a glance at every point, and the full measure for those that matter."""
+
+import os
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import nearbench
+from conftest import cli, words
+from nearbench.running.journal import Journal
+
+# On a made-up clock, each query takes `cost` milliseconds. It finds `share` of the neighbours.
+ADAPTER = """
+import os, fakes
+
+class Mine(fakes.Brute):
+    def search(self, queries, k, *, cost=1.0, share=1.0, overhead=0.0):
+        if cost < 0:
+            raise ValueError("a negative cost")
+        os.environ["FAKE_CLOCK"] = repr(float(os.environ["FAKE_CLOCK"]) + (cost * len(queries) + overhead) / 1000)
+        ids = super().search(queries, k)
+        ids[:, round(share * k):] = -1
+        return ids
+
+    @staticmethod
+    def propose(rows, dimensions, metric, k):
+        return {proposals!r}
+"""
+ROWS = np.random.default_rng(0).random((600, 4))
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.setenv("FAKE_CLOCK", "0")
+    monkeypatch.setattr("nearbench.worker.timing.perf_counter", lambda: float(os.environ["FAKE_CLOCK"]))
+
+    def with_proposals(*proposals, **options):
+        Path("mine.py").write_text(ADAPTER.format(proposals=list(proposals)))
+        np.save("rows.npy", ROWS)
+        return nearbench.run("rows.npy", "out", index="mine.py:Mine", holdout=400, **options)
+
+    return with_proposals
+
+
+def test_only_contenders_get_every_query_and_a_listed_matrix_gets_them_all(run):
+    results = run({"cost": 1.0, "share": 0.5}, {"cost": [2.0, 20.0]})
+    assert [count == 400 for count in results.n_queries] == [False, True, False]
+    assert [rounds > 0 for rounds in results.n_rounds] == [False, True, False]
+    assert results.qps.tolist() == pytest.approx([1000, 500, 50])
+    assert run({"cost": 1.0, "share": 0.5}, {"cost": [2.0, 20.0]}).equals(results)
+    assert nearbench.run("out/experiment.toml").n_queries.tolist() == [400] * 3
+
+
+def test_a_pace_that_the_user_sets_holds_for_every_point(run):
+    assert run({"cost": [2.0, 20.0]}, search_time=60).n_queries.tolist() == [400, 400]
+
+
+def test_a_glance_gives_an_index_that_is_built_for_batches_a_large_one(run):
+    results = run({"cost": 0.01}, {"cost": 0.5, "overhead": 50.0})
+    assert results.qps[1] > 0.7 * 400 / (0.05 + 400 * 0.0005)
+
+
+def test_one_bad_setting_spares_the_other_glances_at_its_build(run):
+    assert run({"cost": [1.0, -1.0, 2.0]}).status.tolist() == ["ok", "failed", "ok"]
+
+
+def test_a_busy_machine_is_seen_by_glances(run):
+    with (
+        mock.patch(
+            "nearbench.worker.cpu.CpuMeter.others_were_busy",
+            lambda meter: time.perf_counter() - meter._start.wall_s >= 0.08,
+        ),
+        mock.patch("nearbench.running.executor.becomes_quiet", lambda: False),
+    ):
+        assert run({"cost": [0.001, 0.002]}).busy.all()
+
+
+def test_the_best_so_far_is_told_and_ctrl_c_leaves_a_report(experiment, monkeypatch):
+    add = Journal.add
+
+    def interrupted(journal, point, outcome):
+        if point.id.index == "linear":
+            raise KeyboardInterrupt
+        add(journal, point, outcome)
+
+    monkeypatch.setattr(Journal, "add", interrupted)
+    done = cli("run", experiment({"name": "kdtree"}, {"name": "linear"}), "--out", "out")
+    assert done.returncode == 130 and "best so far for the fastest batches: kdtree (recall 1.0000" in done.stderr
+    for text in (words(done.stdout), Path("out/report.html").read_text(encoding="utf-8")):
+        assert "use kdtree" in text and "stopped after 1 of 2 points" in text
