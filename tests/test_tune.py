@@ -12,7 +12,11 @@ import tomli_w
 import nearbench
 from conftest import COMMAND, FAKES, cli
 from nearbench.index.settings import BuildSettings, SearchSettings
+from nearbench.running.loading import load_experiment
+from nearbench.running.options import Options
+from nearbench.running.plan import make_plan
 from nearbench.running.session import Session
+from nearbench.tuning.candidates import proposed, with_other_widths
 from nearbench.worker.drivers.search import SearchStep
 from nearbench.worker.job import Job, Limits
 from nearbench.worker.timing import Pace
@@ -34,7 +38,7 @@ def test_the_winner_its_lines_and_its_file():
 
 @pytest.mark.processes  # the memory meter would also see what other tests leave in this process
 def test_a_memory_cap_is_met_through_pca():
-    tuned = nearbench.tune("clustered:20000x96", accuracy=0.95, max_memory="3MB", index=["linear"], budget=20, **QUICK)
+    tuned = nearbench.tune("clustered:20000x96", accuracy=0.95, max_memory="3MB", index=["linear"], budget=200, **QUICK)
     assert tuned.index == "linear" and tuned.params["pca"] < 32 and not tuned.params.get("rerank")
 
 
@@ -140,11 +144,22 @@ def test_a_build_that_the_sample_is_too_small_for_is_made_in_full():
     assert tuned.params["factory"] == "IVF5001,Flat"
 
 
-def test_a_factory_that_does_not_fit_the_reduced_rows_is_proposed_again():
-    tuned = nearbench.tune(
-        "clustered:10000x96", 0.5, index=["faiss"], max_memory="1kB", budget=120, holdout=100, **QUICK
-    )
-    assert any("PQ16x4fs" in params and '"pca": 32' in params for params in tuned.results.params)
+def test_every_build_behind_pca_is_one_that_can_exist():
+    plan = make_plan(load_experiment("clustered:12000x96", Options(index="faiss")))
+    rows = np.random.default_rng(0).random((700, 96))
+    (codes,) = [candidate for candidate in proposed(plan) if ",PQ48x4fs" in candidate.name]
+    (narrow,) = with_other_widths(plan, codes)
+    assert narrow.pca == 32 and ",PQ16x4fs" in narrow.name
+    for candidate in with_other_widths(plan, narrow):
+        nearbench.create("faiss", **candidate.build_params, **candidate.searched).build(rows)
+
+
+def test_under_a_memory_limit_what_cannot_fit_is_never_built_in_full(capsys):
+    indexes = [f"{FAKES}:Heavy", DIAL]
+    tuned = nearbench.tune("uniform:12000x2", 0.5, max_memory="9MB", index=indexes, budget=600, holdout=60, **QUICK)
+    tried = [line for line in capsys.readouterr().err.splitlines() if "%]" in line and "Heavy" in line]
+    assert tuned.index == DIAL and len(tried) == 1 and tried[0].endswith("on 3,000 rows")
+    assert "would break a limit" in Path("results/uniform-12000x2/report.html").read_text(encoding="utf-8")
 
 
 def test_a_failing_index_is_named_and_too_few_queries_are_blamed():

@@ -98,6 +98,11 @@ class Rabitq:
         return self.index.search(widened(queries, LEAST_COLUMNS), k, nprobe or ef_search, num_threads=threads)[0]
 
     @staticmethod
+    def propose_compact(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        lists = list_count(rows, 1)
+        return [{"method": "ivf", "bits": [7, 4], "lists": lists, "nprobe": probe_ladder(lists)}]
+
+    @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         if rows <= SYMPHONY_DEGREE:
             return []

@@ -249,6 +249,19 @@ class Faiss:
         return [*proposals, {"factory": "HNSW32", "ef_construction": 100, "ef_search": efforts}]
 
     @staticmethod
+    def propose_compact(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        if rows < 1000:
+            return []
+        lists = list_count(rows, 1)
+        probes = probe_ladder(lists)
+        codes = f"IVF{lists},PQ{dimensions // math.gcd(dimensions, 2)}x4fs"
+        return [
+            {"factory": f"{codes},Refine(SQ8)", "nprobe": probes, "k_factor": 4},
+            {"factory": [f"IVF{lists},SQ8", codes], "nprobe": probes},
+            {"factory": "HNSW16,SQ8", "ef_construction": 100, "ef_search": effort_ladder(rows, k)},
+        ]
+
+    @staticmethod
     def propose_shrinking(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
         return with_and_without_rerank([{"factory": factory} for factory in ("SQfp16", "SQ8", "SQ4")], k)
 

@@ -124,6 +124,13 @@ class ProposingShrinking(Protocol):
 
 
 @runtime_checkable
+class ProposingCompact(Protocol):
+    @staticmethod
+    def propose_compact(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:
+        """Builds that take little memory, which `tune` adds where memory counts."""
+
+
+@runtime_checkable
 class Proposing(Protocol):
     @staticmethod
     def propose(rows: int, dimensions: int, metric: str, k: int) -> list[Settings]:

@@ -185,7 +185,7 @@ def _plainly_fits(kind: Any, value: Any) -> bool:
         return type(value) is str and value in get_args(kind)
     if origin is Annotated:
         base, *bounds = get_args(kind)
-        return base is type(value) is int and all(type(bound) is Ge and bound.ge <= value for bound in bounds)
+        return base is type(value) is int and bounds in ([Ge(0)], [Ge(1)]) and value >= bounds[0].ge
     return kind is Any or kind is type(value)
 
 

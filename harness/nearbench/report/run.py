@@ -43,7 +43,7 @@ def run_experiment(
     store = Store(experiment.out_folder(out))
     Outputs(store).check_writable(RESULTS, REPORT)
     with closing(open_executor(scheduler)) as executor:
-        plan = make_plan(experiment, shows_shrinking=True)
+        plan = make_plan(experiment, "shrinking")
         with store.writing():
             journal = Journal(store, plan, "run")
             publisher = Publisher(store, journal.manifest)

@@ -91,6 +91,10 @@ class Goal:
         """Whatever it costs."""
         return not self._poor_answers(result)
 
+    def lack(self, result: Measured) -> float:
+        """How far its answers are from good enough, as a log ratio."""
+        return sum(miss.distance for miss in self._poor_answers(result))
+
     def misses(self, result: Measured) -> list[Miss]:
         costs = self._too_costly(result.build.sure_bytes, result.build.build_s)
         return self._poor_answers(result) + costs + self._too_late(result)

@@ -25,7 +25,7 @@ from nearbench.running.catalog import Edition, describe
 from nearbench.running.experiment import Experiment, IndexSpec, WorkloadSpec
 from nearbench.running.inputs import Inputs
 from nearbench.running.rivals import lacks_libraries
-from nearbench.worker.describe import Description, Shape
+from nearbench.worker.describe import Description, Extras, Shape
 from nearbench.worker.drivers.saving import SavingStep
 from nearbench.worker.job import Job, Limits, Trouble
 from nearbench.worker.step import Step
@@ -38,7 +38,7 @@ from nearbench.workloads.workload import Workload
 MOST_POINTS = 10_000
 DEFAULT_K = 10
 # Seconds for a glance's batch, for its repeats, and for the repeats in each round of a point that had one.
-_GLANCE_SEARCH_S = 0.15
+_GLANCE_SEARCH_S = 0.1
 GLANCE_REPEAT_S = 0.01
 _GLANCE_ROUND_S = 0.04
 _WIDE = 128
@@ -164,8 +164,8 @@ def _with_glance(point: Point) -> Point:
     return replace(point, step=step, round_step=round_step, is_proposed=True)
 
 
-def make_plan(experiment: Experiment, shows_shrinking: bool = False) -> Plan:
-    """`shows_shrinking` adds scans of smaller vectors to the proposals for plain search of wide data."""
+def make_plan(experiment: Experiment, extras: Extras | None = None) -> Plan:
+    """`extras` adds to the proposals. Those for shrinking are only for plain search of wide data."""
     _check_size(experiment)
     workloads = _workloads(experiment)
     tables = experiment.chosen_tables
@@ -180,7 +180,7 @@ def make_plan(experiment: Experiment, shows_shrinking: bool = False) -> Plan:
     ks = experiment.k or [min(DEFAULT_K, *(problem.rows for problem in problems))]
     threads = experiment.threads or [available_cores()]
     names = _indexes_to_propose(experiment)
-    shapes = [_shape(problem, max(ks), shows_shrinking and workloads == [Search()]) for problem in problems]
+    shapes = [_shape(problem, max(ks), workloads, extras) for problem in problems]
     editions = {name: Edition(experiment.locate(name)) for name in names}
     descriptions |= describe({edition: [] for edition in editions.values()}, shapes)
     for name, edition in editions.items():
@@ -208,9 +208,11 @@ def tested_columns(experiment: Experiment) -> tuple[str, ...]:
     return tuple(name for workload in _workloads(experiment) for name in workload.tested_columns)
 
 
-def _shape(problem: Problem, k: int, may_shrink: bool) -> Shape:
-    shrinks = may_shrink and problem.columns >= _WIDE and METRICS[problem.metric].survives_pca
-    return Shape(problem.rows, problem.columns, problem.metric, k, problem.kind, shrinks)
+def _shape(problem: Problem, k: int, workloads: list[Workload], extras: Extras | None) -> Shape:
+    may_shrink = workloads == [Search()] and problem.columns >= _WIDE
+    if not METRICS[problem.metric].survives_pca or (extras == "shrinking" and not may_shrink):
+        extras = None
+    return Shape(problem.rows, problem.columns, problem.metric, k, problem.kind, extras)
 
 
 def _usual(datasets: list[Dataset]) -> Workload:

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Self
 
 import numpy as np
@@ -14,15 +15,16 @@ from nearbench.results.scores import score
 from nearbench.running.executor import LocalExecutor
 from nearbench.running.inputs import Inputs
 from nearbench.running.journal import Journal, add_distances, entry_for
-from nearbench.running.plan import Plan, Point
+from nearbench.running.plan import GLANCE_REPEAT_S, Plan, Point
 from nearbench.running.rounds import Contest
 from nearbench.running.session import Session
 from nearbench.tuning.candidates import Candidate
+from nearbench.tuning.reasons import TOO_SLOW
 from nearbench.tuning.trial import Abandoned, Declined
 from nearbench.worker.timing import Pace
 from nearbench.workloads.truth import Truth
+from nearbench.workloads.voting import neighbor_weights, predict
 
-TOO_SLOW = "too slow for the budget"
 _RUNGS = 16
 
 
@@ -34,10 +36,18 @@ class Ground:
     truth: Truth
     file: IO[bytes]
 
+    @cached_property
+    def exact_accuracy(self) -> float:
+        """At the last checkpoint, if there are several."""
+        targets = self.truth.targets
+        assert targets
+        ids = self.truth.ids.reshape(-1, *self.truth.ids.shape[-2:])[-1]
+        predicted = predict(ids, neighbor_weights(ids), targets.of_rows, [ids.shape[1]])[0]
+        return float((predicted == targets.of_queries).mean())
 
-def sample_of(problem: Problem, k: int, queries: int) -> Problem:
-    """A tenth of the rows, within limits, and the first `queries`."""
-    size = max(k, min(max(problem.rows // 10, 5000), 20_000))
+
+def sample_of(problem: Problem, size: int, queries: int) -> Problem:
+    """That many rows, and the first `queries`."""
     rows = np.sort(np.random.default_rng(0).choice(problem.rows, size, replace=False))
     return problem.sample(rows, queries)
 
@@ -64,7 +74,8 @@ class KeptBuild:
 
     def look(self, params: Settings, queries: range) -> Measured:
         """A quick measurement, which is not stored."""
-        pace = Pace(self._search_time, 0, queries.start, queries.stop)
+        repeat_time = GLANCE_REPEAT_S if self._plan.workloads[0].allows_glances else 0
+        pace = Pace(self._search_time, repeat_time, queries.start, queries.stop)
         point = self._point(params, pace)
         if point.job.changes and point.key not in self._foreseen:
             self._foresee(params, pace)
@@ -87,7 +98,7 @@ class KeptBuild:
         """A full measurement, which is stored and may be timed again."""
         pace = Pace(self._search_time, self._plan.experiment.repeat_time, queries.start, queries.stop)
         point = self._point(params, pace)
-        outcome = self._checked(self._measure([point])[0])
+        outcome = self._checked(self._measure([point], quietly=True)[0])
         journal.add(point, outcome)
         contest.enter(point, outcome, self._ground.truth)
         return contest.results()[point]
@@ -107,13 +118,13 @@ class KeptBuild:
             raise Abandoned(point.refusal.error)
         return point
 
-    def _measure(self, points: list[Point]) -> list[Outcome]:
+    def _measure(self, points: list[Point], quietly: bool = False) -> list[Outcome]:
         if not self._session:
             self._session = self._open.enter_context(
                 Session(points[0].job, self._ground.file, self._deadline, self._seconds)
             )
         steps = [point.step for point in points]
-        return list(self._session.measure(steps, quietly=bool(steps[0].pace.repeat_time)))
+        return list(self._session.measure(steps, quietly))
 
     def _checked(self, outcome: Outcome) -> Outcome:
         if outcome.status == "timeout":

@@ -1,15 +1,15 @@
-"""The builds that the tuner may try: each index's proposals, and variations on those that do well."""
+"""The builds that the tuner may try: each index's proposals, and other widths of PCA for those that do well."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
+from difflib import SequenceMatcher
+from itertools import chain, pairwise, product, zip_longest
 from typing import Any
 
 from nearbench.base.hashing import digest
 from nearbench.base.metrics import METRICS
-from nearbench.data.problem import Problem
 from nearbench.index.pca import metric_after_pca
 from nearbench.index.protocol import Settings
 from nearbench.index.settings import OVERFETCH, RERANK, IndexSettings, Wrappers, only_requirements, point_name
@@ -19,6 +19,11 @@ from nearbench.running.experiment import IndexSpec
 from nearbench.running.plan import Plan
 from nearbench.worker.describe import Shape
 from nearbench.workloads.filter import Filter
+
+# PCA's width, and search parameters other than the knob, move by this ratio.
+STEP = 1.5
+_WIDTH_UNIT = 8
+_FEWEST_ROWS_FOR_PCA = 1000
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,13 @@ class Candidate:
         return self.knob == RERANK or RERANK in self.searched
 
     @property
+    def stepped(self) -> list[str]:
+        """The search parameters that are tuned beside the knob."""
+        return [name for name, value in self.searched.items() if self.knob and type(value) is int]
+
+    @property
     def _fixed(self) -> Settings:
-        """Whole-number search settings are left out where there is a knob, for then they are tuned too."""
-        return {name: value for name, value in self.searched.items() if not self.knob or type(value) is not int}
+        return {name: value for name, value in self.searched.items() if name not in self.stepped}
 
     @property
     def name(self) -> str:
@@ -121,57 +130,51 @@ def _overfetching(candidate: Candidate, plan: Plan, k: int) -> Candidate:
     return replace(candidate, knob=OVERFETCH, values=(factor, 16 * factor))
 
 
-def proposed(plan: Plan, k: int) -> list[Candidate]:
+def _of_tables(tables: list[IndexSpec], plan: Plan) -> list[Candidate]:
     found: dict[str, Candidate] = {}
-    for table in plan.experiment.index:
-        for candidate in _of_table(table, plan, k):
+    for table in tables:
+        for candidate in _of_table(table, plan, plan.ks[0]):
             earlier = found.get(candidate.key)
             found[candidate.key] = earlier.joined(candidate) if earlier else candidate
     return list(found.values())
 
 
-def without_pca(candidates: list[Candidate], problem: Problem) -> list[Candidate]:
-    """The builds that PCA could serve, and that no proposal tries with it."""
-    if (
-        problem.kind != "dense"
-        or problem.columns < 24
-        or problem.rows < 1000
-        or not METRICS[problem.metric].survives_pca
-    ):
-        return []
-    swept = [(candidate.index, candidate.built) for candidate in candidates if candidate.pca]
-    return [candidate for candidate in candidates if (candidate.index, candidate.built) not in swept]
+def proposed(plan: Plan) -> list[Candidate]:
+    """One build of each index, then a second of each, and so on. A library's scans come after its other builds."""
+
+    def is_plain_scan(candidate: Candidate) -> bool:
+        return not candidate.knob and not plan.description_of(candidate.index, candidate.built).traits.exact
+
+    by_index: dict[str, list[Candidate]] = {}
+    for candidate in _of_tables(plan.experiment.index, plan):
+        by_index.setdefault(candidate.index, []).append(candidate)
+    orders = [sorted(candidates, key=is_plain_scan) for candidates in by_index.values()]
+    return [candidate for turn in zip_longest(*orders) for candidate in turn if candidate]
 
 
-def reduced(candidate: Candidate, wrappers: Wrappers, k: int) -> Candidate:
-    if candidate.knob and candidate.knob != RERANK:
-        return replace(candidate, pca=wrappers.pca, searched=candidate.searched | {RERANK: wrappers.rerank})
-    return replace(candidate.without_rerank(), pca=wrappers.pca, knob=RERANK, values=(k, 4 * max(wrappers.rerank, k)))
-
-
-def refitted(plan: Plan, misfit: Candidate, k: int) -> Iterator[Candidate]:
-    """What an index proposes for reduced rows, when its proposal for the full ones does not fit them."""
-    if not misfit.pca or not plan.description_of(misfit.index, misfit.built).proposals:
-        return
+def with_other_widths(plan: Plan, candidate: Candidate) -> list[Candidate]:
+    """The same kind of build behind PCA: to a third of the columns, or else a step narrower and wider."""
     problem = plan.problems[0]
-    shape = Shape(problem.rows, misfit.pca, metric_after_pca(problem.metric), k)
-    wrappers = Wrappers(misfit.pca, Wrappers.among(misfit.searched).rerank)
-    for proposals in describe_one(plan.edition_of(misfit.index, misfit.built), [], [shape]).proposals:
-        for settings in proposals:
-            table = IndexSpec.model_validate({"name": misfit.index} | settings | wrappers.as_params())
-            for candidate in _of_table(table, plan, k):
-                if candidate.knob and candidate.knob == misfit.knob:
-                    yield candidate
+    if problem.kind != "dense" or not METRICS[problem.metric].survives_pca or problem.rows < _FEWEST_ROWS_FOR_PCA:
+        return []
+    wanted = [candidate.pca / STEP, candidate.pca * STEP] if candidate.pca else [problem.columns / 3]
+    widths = [_WIDTH_UNIT * round(width / _WIDTH_UNIT) for width in wanted]
+    widths = [width for width in widths if 0 < width < min(problem.columns, problem.rows) and width != candidate.pca]
+    return [other for width in widths for other in _behind_pca(plan, candidate, width)]
 
 
-def variations(candidate: Candidate, dimensions: int) -> Iterator[Candidate]:
-    """The same index with one whole-number build parameter, or its PCA, a step up or down."""
-    for name, value in candidate.built.items():
-        if type(value) is int and value > 1 and name != "seed":
-            for other in (value * 2, value // 2):
-                yield replace(candidate, built=candidate.built | {name: other})
-    if candidate.pca > 1:
-        step = max(1, candidate.pca // 16 * 4)
-        for other in (candidate.pca - step, candidate.pca + step):
-            if other < dimensions:
-                yield replace(candidate, pca=other)
+def _behind_pca(plan: Plan, candidate: Candidate, width: int) -> list[Candidate]:
+    """The index's own proposal for rows of that width, since its parameters may have to fit them."""
+    k = plan.ks[0]
+    shape = Shape(plan.problems[0].rows, width, metric_after_pca(plan.problems[0].metric), k)
+    proposals = describe_one(plan.edition_of(candidate.index, candidate.built), [], [shape]).proposals
+    own = only_requirements(candidate.built)
+    tables = [IndexSpec.model_validate({"name": candidate.index} | own | each) for each in chain(*proposals) if each]
+    knob = None if candidate.knob == RERANK else candidate.knob
+    alike = [other for other in _of_tables(tables, plan) if other.knob == knob and not other.pca]
+    if not tables or not knob:
+        alike = [replace(candidate, pca=0)]
+    closest = sorted(alike, key=lambda other: -SequenceMatcher(None, other.name, candidate.name).ratio())[:1]
+    if knob:
+        return [replace(other, pca=width, searched=other.searched | {RERANK: 4 * k}) for other in closest]
+    return [replace(other, pca=width, knob=RERANK, values=(k, 16 * k)) for other in closest]

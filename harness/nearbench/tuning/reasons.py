@@ -1,25 +1,45 @@
 """Why each build won or lost, in words."""
 
-from nearbench.base.text import figure
-from nearbench.report.texts import outline
+from nearbench.base.text import figure, share
+from nearbench.report.texts import cost_text, outline
 from nearbench.results.goal import Goal
 from nearbench.results.ranking import different, ratio
 from nearbench.results.result import Measured
 
-_COSTLIER = {"throughput": "as slow", "latency": "as slow for single queries", "memory": "as large"}
+NOT_REACHED = "Not reached within the budget."
+TOO_SLOW = "Too slow for the budget."
+_COSTLY = {"throughput": "slow", "latency": "slow for single queries", "memory": "large"}
 
 
-def reason(result: Measured, winner: Measured | None, goal: Goal) -> str:
-    return f"{_standing(result, winner, goal)}. As {result.point.name}: {outline(result)}."
-
-
-def _standing(result: Measured, winner: Measured | None, goal: Goal) -> str:
-    if result is winner:
-        return "★ The winner"
+def standing(result: Measured, qualified: list[Measured], goal: Goal) -> str:
+    """Of a build that was confirmed. `qualified` has the winner first."""
     if misses := goal.misses(result):
-        return f"Lost, because {', and '.join(miss.words for miss in misses)}"
-    assert winner
-    if not different(goal.cost(winner), goal.cost(result)):
-        return "Ties with the winner"
-    times = ratio(goal.cost(winner), goal.cost(result)).value
-    return f"Lost, because it is {figure(times)} times {_COSTLIER[goal.objective]} as the winner"
+        words = f"Lost, because {', and '.join(miss.words for miss in misses)}"
+    elif result is qualified[0]:
+        words = "★ The winner"
+    elif not different(goal.cost(qualified[0]), goal.cost(result)):
+        words = "Ties with the winner"
+    else:
+        times = ratio(goal.cost(qualified[0]), goal.cost(result)).value
+        words = f"Lost, because it is {figure(times)} times as {_COSTLY[goal.objective]} as the winner"
+    return f"{words}. As {result.point.name}: {outline(result)}."
+
+
+def outrun(result: Measured, rival: Measured, goal: Goal) -> str:
+    return (
+        f"Lost, because it is too {_COSTLY[goal.objective]}: {cost_text(result, goal.objective)} at recall "
+        f"{share(result.answers.recall.value)}, against {cost_text(rival, goal.objective)} for {rival.point.name}."
+    )
+
+
+def outrun_on_sample(rows: int, rival: Measured, goal: Goal) -> str:
+    worse = "slower" if goal.is_speed else "larger"
+    return f"Lost, because on only {rows:,} rows it was already {worse} than {rival.point.name} is on all."
+
+
+def inaccurate_on_sample(rows: int) -> str:
+    return f"Lost, because no setting reached the target, even on only {rows:,} rows."
+
+
+def over_limits_on_sample(rows: int) -> str:
+    return f"Lost, because its size or build time on {rows:,} rows shows that it would break a limit on all."

@@ -34,9 +34,9 @@ from nearbench.running.machine import machine_lock
 from nearbench.running.options import OneOrMany, Options
 from nearbench.running.plan import Plan, make_plan
 from nearbench.running.writing import experiment_toml
-from nearbench.tuning.builds import TOO_SLOW
+from nearbench.tuning.reasons import NOT_REACHED, TOO_SLOW
 from nearbench.tuning.snippet import winner_code
-from nearbench.tuning.tuner import NOT_REACHED, Tuner
+from nearbench.tuning.tuner import Tuner
 
 _BEST = "best.toml"
 
@@ -72,7 +72,7 @@ def tuning_goal(options: Options, objective: str, **limits: Any) -> tuple[Goal, 
 
 def _plan(experiment: Experiment, goal: Goal) -> Plan:
     experiment.only_dataset("tune")
-    plan = make_plan(experiment)
+    plan = make_plan(experiment, "compact" if goal.counts_memory else None)
     problem = plan.problems[0]
     if goal.objective == "latency" and "latency" not in plan.workloads[0].objectives:
         raise InputError(f"the workload {plan.workloads[0].kind} is tuned for throughput or memory, not latency")
@@ -115,7 +115,7 @@ def _best_toml(plan: Plan, winner: Measured, folder: Path) -> str:
 def _headline(run: ScoredRun, tuning: Tuning, goal: Goal) -> str:
     if groups := groups_of([run]):
         return answer(groups[0], goal).headline
-    first = [f"The first, {name}: {fate}." for name, fate in tuning.fates[:1]]
+    first = [f"The first, {name}: {fate}" for name, fate in tuning.fates[:1]]
     return " ".join(["No index could be measured.", *first, *filter(None, [run.shortfall()])])
 
 

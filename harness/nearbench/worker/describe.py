@@ -2,15 +2,18 @@
 
 import inspect
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 from nearbench.base.errors import InputError
 from nearbench.base.metrics import Kind
 from nearbench.base.secrets import hide_params
-from nearbench.index.protocol import Proposing, ProposingShrinking, ProposingSparse, Settings
+from nearbench.index.protocol import Proposing, ProposingCompact, ProposingShrinking, ProposingSparse, Settings
 from nearbench.index.registry import UnknownIndex, find_signature
 from nearbench.index.signature import Signature, Traits
 from nearbench.worker.inventory import Inventory, take_inventory
 from nearbench.worker.job import Trouble
+
+Extras: TypeAlias = Literal["shrinking", "compact"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Shape:
     metric: str
     k: int
     kind: Kind = "dense"
-    wants_shrinking: bool = False
+    extras: Extras | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ def _proposals(signature: Signature, shape: Shape) -> list[Settings]:
     if shape.kind == "sparse":
         return adapter.propose_sparse(*arguments) if issubclass(adapter, ProposingSparse) else [{}]
     proposals = adapter.propose(*arguments) if issubclass(adapter, Proposing) else [{}]
-    if shape.wants_shrinking and issubclass(adapter, ProposingShrinking):
+    if shape.extras == "compact" and issubclass(adapter, ProposingCompact):
+        return adapter.propose_compact(*arguments) + proposals
+    if shape.extras == "shrinking" and issubclass(adapter, ProposingShrinking):
         return proposals + adapter.propose_shrinking(*arguments)
     return proposals
