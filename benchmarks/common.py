@@ -15,6 +15,8 @@ from nearbench.running.machine import this_machine
 THREADS = 2
 ROOT = Path(__file__).parent.parent
 SENTENCES = ROOT / "experiments" / "data" / "sentences.npy"
+PERFORMANCE = ROOT / "docs" / "performance.md"
+_lines = []
 _PROBE = """
 import timeit, faiss, numpy as np
 rows = np.random.default_rng(0).random((20000, 256), np.float32)
@@ -54,12 +56,17 @@ def timed(work, budget=1.5, most=9):
     return float(np.median(samples[1:] or samples))
 
 
+def _say(line):
+    print(line)
+    _lines.append(line)
+
+
 def header(*names):
-    print(f"\n| {' | '.join(names)} |\n|{'---|' * len(names)}")
+    _say(f"\n| {' | '.join(names)} |\n|{'---|' * len(names)}")
 
 
 def row(*cells):
-    print(f"| {' | '.join(figure(cell) if isinstance(cell, float) else str(cell) for cell in cells)} |")
+    _say(f"| {' | '.join(figure(cell) if isinstance(cell, float) else str(cell) for cell in cells)} |")
 
 
 def command(*arguments, expect=(0,)):
@@ -93,7 +100,17 @@ def wide_sentences(rows, columns):
 
 
 def chosen(sections):
-    """Run the sections named on the command line, or all."""
+    """Run the sections named on the command line, or all. Each writes its own tables into docs/performance.md."""
     start()
     for name in sys.argv[1:] or sections:
+        _lines.clear()
         sections[name]()
+        _publish(f"<!-- {Path(sys.argv[0]).name} {name} -->")
+
+
+def _publish(mark):
+    """Between two copies of the mark, if the page has them."""
+    parts = PERFORMANCE.read_text(encoding="utf-8").split(mark)
+    if len(parts) == 3:
+        parts[1] = "\n".join(["", *_lines, "", ""])
+        PERFORMANCE.write_text(mark.join(parts), encoding="utf-8")

@@ -15,6 +15,7 @@ from nearbench.running.process import Patience, Worker
 from nearbench.worker.describe import Description
 
 RELEASE = "f9c88f4"
+PLAIN = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS_", "OMP_"))}
 FOLDER = Path((scratch := tempfile.TemporaryDirectory()).name)
 
 
@@ -26,7 +27,7 @@ def released():
         )
         install = "pip", "install", "--quiet", "--no-deps", "--target", FOLDER / "release", FOLDER / "release.tar.gz"
         subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
-    return os.environ | {"PYTHONPATH": str(FOLDER / "release")}
+    return PLAIN | {"PYTHONPATH": str(FOLDER / "release")}
 
 
 def run(variables, *arguments):
@@ -42,7 +43,8 @@ def run(variables, *arguments):
 
 def compare(title, warm_up, *arguments):
     """`warm_up` is a small source that compiles the same kernels."""
-    sides = released(), os.environ
+    # The benchmarks set a BLAS kernel and thread counts, and a user sets none.
+    sides = released(), PLAIN
     for variables in sides:
         run(variables, warm_up, *arguments[1:])
     (old_s, old_builds_s, old_points), (new_s, new_builds_s, new_points) = (run(each, *arguments) for each in sides)
