@@ -34,8 +34,9 @@ _WITHIN_REACH = 1.5
 _CLOSE_ENOUGH = 1.2
 # A short `search_time` is there to cut slow points short, and must not leave the quick ones without their rounds.
 _LEAST_ALLOWED_S = 5
-# A default run is for a quick answer, so a tie that outlasts this many rounds is left a tie.
+# A default run is for a quick answer, so a tie that outlasts this many rounds, or seconds of a point, is left a tie.
 _MOST_PROPOSED_ROUNDS = 5
+_MOST_PROPOSED_S = 1
 
 
 class Contest:
@@ -159,8 +160,9 @@ class Contest:
     def _can_afford(self, point: Point, result: Measured) -> bool:
         rounds = max(self._attempts[point], result.speed.n_rounds)
         is_open = point not in self._settled and point not in self._partial
-        most_rounds = min(self._most_rounds, _MOST_PROPOSED_ROUNDS) if point.is_proposed else self._most_rounds
-        return is_open and rounds < most_rounds and result.speed.rounds_s < self._most_s
+        if point.is_proposed and (rounds >= _MOST_PROPOSED_ROUNDS or result.speed.rounds_s >= _MOST_PROPOSED_S):
+            return False
+        return is_open and rounds < self._most_rounds and result.speed.rounds_s < self._most_s
 
     def hold_rounds(self, executor: Executor, task: Task, deadline: float = math.inf) -> None:
         """A round is begun only if one as long as the last would end by `deadline`."""
