@@ -1,6 +1,6 @@
-"""`tune`, given a tenth of a wide hand-made grid's time, beside that grid.
+"""`tune`, given an eleventh of a wide grid's time, beside that grid. Install the extra `all` first.
 
-Sections: mnist, sentences, low, clustered. The choice shown is that of the worst attempt.
+Sections: packages, patches, pixels, mnist, sentences.
 """
 
 import json
@@ -10,91 +10,140 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tomli_w
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
 
 import nearbench
-from common import SENTENCES, THREADS, chosen, header, row, timed
+from common import ROOT, SENTENCES, THREADS, chosen, header, row, timed
+from field_grids import CANDIDATES, PROBES, grids
+from nearbench.base.text import parse_bytes
 from nearbench.index.settings import point_name
 
-ATTEMPTS = 3
-EFFORTS = [10, 14, 20, 28, 40, 56, 80, 120, 200, 400]
-PROBES = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128]
-EVERYWHERE = [
-    {"name": "linear"},
-    {"name": "faiss", "factory": ["IVF256,Flat", "IVF1024,Flat"], "nprobe": PROBES[:10]},
-    {"name": "faiss", "factory": ["HNSW16", "HNSW32"], "ef_search": EFFORTS},
-    {"name": "hnswlib", "m": [8, 16], "ef_search": EFFORTS},
-    {"name": "usearch", "ef_search": EFFORTS},
-    {"name": "annoy", "trees": [10, 50], "search_k": [100, 300, 1000, 3000, 10_000]},
-]
+RECALL = 0.95
+ROWS = 14_000
+QUERIES = 1500
+# Those that `tune` tries without being told to.
+LIBRARIES = ["faiss", "rabitq", "lorann", "annoy", "hnswlib", "usearch"]
+LIBRARIES += ["voyager", "nmslib", "svs", "deglib", "ngt", "pynndescent"]
+FOLDER = Path((scratch := tempfile.TemporaryDirectory()).name)
 
 
-def reduced(dimensions, factories):
-    return [
-        {"name": "linear", "pca": dimensions, "rerank": [10, 14, 20, 28, 40, 56, 80, 120]},
-        {"name": "faiss", "factory": factories, "nprobe": PROBES, "k_factor": [2, 4, 8]},
-        {
-            "name": "faiss",
-            "factory": "HNSW16",
-            "pca": dimensions[1:4:2],
-            "rerank": [20, 40],
-            "ef_search": EFFORTS[:8],
-        },
+def photograph(name):
+    import skimage.data
+
+    return np.asarray(Image.open(Path(skimage.data.__file__).parent / name).convert("RGB"), np.float32)
+
+
+def saved(name, rows):
+    np.save(FOLDER / f"{name}.npy", np.random.default_rng(0).permutation(rows)[:ROWS])
+    return {"source": str(FOLDER / f"{name}.npy"), "holdout": QUERIES}
+
+
+def patches():
+    """Colour patches of 4 x 4 pixels that do not overlap."""
+    windows = [sliding_window_view(photograph(name), (4, 4, 3))[::4, ::4] for name in ("astronaut.png", "coffee.png")]
+    return saved("patches", np.concatenate([each.reshape(-1, 48) for each in windows]))
+
+
+def pixels():
+    """Each pixel's colour and place."""
+    image = photograph("chelsea.png")
+    return saved("pixels", np.dstack([image, *np.indices(image.shape[:2], np.float32)]).reshape(-1, 5))
+
+
+def packages():
+    table = pd.read_parquet(ROOT / "experiments" / "data" / "packages.parquet").sample(ROWS, random_state=0)
+    table.to_parquet(FOLDER / "packages.parquet")
+    return {"source": str(FOLDER / "packages.parquet"), "holdout": QUERIES, "metric": "cosine"}
+
+
+def wide_grid(rows, columns):
+    """Every build of field.py's grids, and ours. Where two search parameters cross, each takes every other value."""
+    tables = [
+        {"name": name} | table for name in LIBRARIES for table in grids(rows, columns)[name] if all(table.values())
     ]
+    for table in tables:
+        crossed = [key for key in ("nprobe", "probes", "k_factor", "candidates") if key in table]
+        if len(crossed) == 2:
+            table |= {key: table[key][1::2] for key in crossed}
+    widths = [width for width in (columns // 8, columns // 4, columns // 2) if width >= 8]
+    ours = [{"name": "linear"}, {"name": "cells", "probes": [*range(1, 12), *PROBES[6:]]}]
+    if widths:
+        ours.append({"name": "linear", "pca": widths, "rerank": [0, 10, *CANDIDATES[:6]]})
+        ours.append({"name": "cells", "pca": widths, "rerank": [0, 20, 40], "probes": PROBES[:12]})
+    if columns <= 64:
+        ours.append({"name": "kdtree", "leaf_size": [16, 32, 64, 128, 256]})
+    return ours + tables
 
 
-def seconds_in_turns(rivals, data, metric):
-    built, queries = [nearbench.create(index, **params) for index, params in rivals], data.queries.astype(np.float32)
-    for index in built:
+def seconds_in_turns(rivals, data, metric, where):
+    queries = data.queries.astype(np.float32)
+    searches = []
+    for name, params in rivals:
+        index = nearbench.create(name, **params)
         index.build(data.vectors, metric, THREADS)
-    return np.median([[timed(partial(index.search, queries), 0.4, 99) for index in built] for _ in range(5)], axis=0)
+        if where:
+            prepared = index.prepare_filter(nearbench.rows_where(data, where))
+            searches.append(partial(index.search_where, queries, 10, prepared))
+        else:
+            searches.append(partial(index.search, queries))
+    return np.median([[timed(search, 0.2, 99) for search in searches] for _ in range(5)], axis=0)
 
 
-def compare(title, dataset, indexes):
-    data, metric = nearbench.load_dataset(dataset["source"]), dataset.get("metric", "euclidean")
-    header(title, "Grid's best", "Tuner's choice", "Throughput, tuner over grid", "Tuner's time over grid's")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "grid.toml").write_text(tomli_w.dumps({"dataset": [dataset], "index": EVERYWHERE + indexes}))
-        began = time.perf_counter()
-        grid = nearbench.run(folder / "grid.toml", folder / "grid", threads=THREADS)
-        grid_s = time.perf_counter() - began
-        tune = partial(nearbench.tune, dataset["source"], metric=metric, threads=THREADS, budget=grid_s / 11)
-        for recall in (0.9, 0.99):
-            choices, tune_s = [], 0
-            for attempt in range(ATTEMPTS):
-                began = time.perf_counter()
-                tuned = tune(recall, out=folder / f"tune-{recall}-{attempt}")
-                tune_s = max(tune_s, time.perf_counter() - began)
-                choices.append((tuned.index, tuned.params))
+def run_grid(dataset, data, where):
+    """Its points are timed briefly, so that the tuner's share of the time is a small one."""
+    experiment = {"search_time": 0.3, "repeat_time": 0.01, "rounds": 0, "dataset": [dataset]}
+    experiment["index"] = wide_grid(*data.vectors.shape)
+    (FOLDER / "grid.toml").write_text(tomli_w.dumps(experiment))
+    began = time.perf_counter()
+    grid = nearbench.run(FOLDER / "grid.toml", tempfile.mkdtemp(dir=FOLDER), threads=THREADS, where=where)
+    return grid, time.perf_counter() - began
+
+
+def compare(title, dataset, cases):
+    """Each case is a filter or None, with the memory limits to try under it."""
+    data = nearbench.load_dataset(dataset["source"], holdout=dataset.get("holdout"))
+    metric = dataset.get("metric", "euclidean")
+    header(
+        title, "Grid's best", "Tuner's choice", "Throughput, tuner over grid", "Tuner, s", "Grid, s", "Grid's points"
+    )
+    for where, limits in cases.items():
+        grid, grid_s = run_grid(dataset, data, where)
+        for limit in limits:
+            began = time.perf_counter()
+            options = {"max_memory": limit, "where": where, "threads": THREADS, "out": tempfile.mkdtemp(dir=FOLDER)}
+            tuned = nearbench.tune(**dataset, recall=RECALL, budget=grid_s / 11, **options)
+            tune_s = time.perf_counter() - began
+            fitting = grid[grid.index_bytes <= parse_bytes(limit)] if limit else grid
             # All are timed again, in turns: noise may have misranked the grid's leaders, and flatters the first.
-            leaders = grid[grid.recall_low >= recall].nlargest(3, "qps")
-            leaders = list(zip(leaders["index"], map(json.loads, leaders.params), strict=True))
-            ours, theirs = np.split(seconds_in_turns(choices + leaders, data, metric), [ATTEMPTS])
+            best = fitting[fitting.recall_low >= RECALL].nlargest(3, "qps")
+            leaders = list(zip(best["index"], map(json.loads, best.params), strict=True))
+            choices = [(tuned.index, tuned.params)] if tuned.index else []
+            seconds = seconds_in_turns(leaders + choices, data, metric, where)
+            theirs = seconds[: len(leaders)]
             row(
-                f"recall {recall}",
+                f"`{where}`" if where else f"within {limit}" if limit else "no limit",
                 f"`{point_name(*leaders[theirs.argmin()])}`",
-                f"`{point_name(*choices[ours.argmax()])}`",
-                ", ".join(f"{theirs.min() / seconds:.2f}" for seconds in sorted(ours, reverse=True)),
-                f"{tune_s:.1f} s / {grid_s:.0f} s, {len(grid)} points",
+                f"`{point_name(*choices[0])}`" if choices else "none",
+                f"{theirs.min() / seconds[-1]:.2f}x" if choices else "0",
+                tune_s,
+                grid_s,
+                len(grid),
             )
 
 
-chosen({
-    "mnist": lambda: compare(
-        "MNIST", {"source": "mnist"},
-        reduced([24, 32, 48, 64, 96], ["PCA128,IVF256,SQ8,RFlat", "PCA128,IVF256,PQ64x4fs,RFlat"]),
-    ),
-    "sentences": lambda: compare(
-        "Sentence embeddings", {"source": str(SENTENCES), "metric": "cosine"},
-        reduced([64, 96, 128, 192, 256], ["IVF256,PQ192x4fs,RFlat", "IVF1024,PQ96x4fs,RFlat"]),
-    ),
-    "low": lambda: compare(
-        "200,000 x 8 uniform", {"source": "uniform:200000x8"},
-        [{"name": "kdtree", "leaf_size": [16, 32, 64, 128, 256, 512]}, {"name": "sklearn", "algorithm": "kd_tree"}],
-    ),
-    "clustered": lambda: compare(
-        "120,000 x 128 clustered", {"source": "clustered:120000x128"},
-        reduced([16, 24, 32, 64, 96], ["IVF256,PQ64x4fs,RFlat", "IVF1024,PQ64x4fs,RFlat"]),
-    ),
-})  # fmt: skip
+chosen(
+    {
+        "packages": lambda: compare(
+            "14,000 x 384 embeddings", packages(), {None: [None, "9MB"], "size_kb < 100": [None]}
+        ),
+        "patches": lambda: compare("14,000 x 48 patches", patches(), {None: [None]}),
+        "pixels": lambda: compare("14,000 x 5 pixels", pixels(), {None: [None]}),
+        "mnist": lambda: compare("MNIST", {"source": "mnist"}, {None: [None]}),
+        "sentences": lambda: compare(
+            "Sentence embeddings", {"source": str(SENTENCES), "metric": "cosine"}, {None: [None]}
+        ),
+    }
+)
