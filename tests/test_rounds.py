@@ -19,7 +19,7 @@ from nearbench.results.outcome import Turn
 from nearbench.results.ranking import different, ranked, verdict
 from nearbench.results.result import Timing
 from nearbench.results.spread import with_spread
-from nearbench.running.rounds import FEWEST_ROUNDS
+from nearbench.running.contenders import FEWEST_ROUNDS
 from nearbench.worker.job import Build
 
 

@@ -14,24 +14,19 @@ from nearbench.base.progress import Task, progress
 from nearbench.base.text import share
 from nearbench.index.protocol import Settings
 from nearbench.results.goal import Goal
-from nearbench.results.manifest import Manifest
 from nearbench.results.outcome import Outcome, Round, Turn
 from nearbench.results.point import PointId
-from nearbench.results.ranking import USUAL_GOAL, comparable, ranked, ratio, ties_with
+from nearbench.results.ranking import USUAL_GOAL, comparable, ranked
 from nearbench.results.result import Measured
 from nearbench.results.scores import retimed, score
 from nearbench.results.spread import with_spread
+from nearbench.running.contenders import FEWEST_ROUNDS, leaders, needing_a_round, needing_every_query
 from nearbench.running.executor import Executor, group_builds
 from nearbench.running.journal import Journal, entry_for
 from nearbench.running.plan import Point
 from nearbench.worker.drivers.saving import SavingCosts
 from nearbench.workloads.truth import Truth
 
-FEWEST_ROUNDS = 3
-# One timing can be off by a fifth either way, so a point this much slower than the leader may yet win.
-_WITHIN_REACH = 1.5
-# A tie is worth more rounds while it could hide a difference of more than this ratio.
-_CLOSE_ENOUGH = 1.2
 # A short `search_time` is there to cut slow points short, and must not leave the quick ones without their rounds.
 _LEAST_ALLOWED_S = 5
 # A default run is for a quick answer, so a tie that outlasts this many rounds, or seconds of a point, is left a tie.
@@ -90,34 +85,18 @@ class Contest:
     def contenders(self) -> list[Point]:
         """The points that need another round."""
         results = self.results()
-        wanted = {result for result in results.values() if result.speed.busy and result.workload.has_rounds}
-        for group in comparable(results.values()):
-            if not group[0].workload.has_rounds:
-                continue
-            goals = self._goals_of(group)
-            if not any(goal.allows(result) for goal in goals for result in group):
-                # The verdict then names the fastest at any recall, or the most accurate.
-                goals = [Goal(goal.objective) for goal in goals]
-                wanted.update(_unsettled([max(group, key=lambda result: result.answers.recall.value)], Goal()))
-            for goal in goals:
-                wanted.update(_unsettled(ranked(group, goal), goal))
+        wanted = {result for group in comparable(results.values()) for result in needing_a_round(group, self._goals)}
         return [point for point, result in results.items() if result in wanted and self._can_afford(point, result)]
 
-    def _goals_of(self, group: list[Measured]) -> list[Goal]:
-        return [goal for goal in self._goals if goal.objective in group[0].workload.objectives] or self._goals
-
     def _to_complete(self) -> list[Point]:
-        """Points that had only a glance at some queries, and that may win or that the answer will name."""
         if not self._partial:
             return []
         results = self.results()
         partial = {results[point] for point in self._partial}
         wanted = set()
         for group in comparable(results.values()):
-            wanted.update(_named(group, self._journal.manifest))
-            for goal in self._goals_of(group):
-                wanted.update(_may_win(group, goal, partial))
-        return [point for point in results if point in self._partial and results[point] in wanted]
+            wanted.update(needing_every_query(group, self._goals, partial, self._journal.manifest))
+        return [point for point in results if results[point] in wanted]
 
     def _complete(self, executor: Executor, task: Task) -> None:
         """A point may fall short on all the queries, which brings others into the contest."""
@@ -144,8 +123,7 @@ class Contest:
 
     def _unsaved_winners(self) -> list[Point]:
         results = self.results()
-        groups = comparable(results.values())
-        winners = {winner for group in groups for goal in self._goals_of(group) for winner in ranked(group, goal)[:1]}
+        winners = {winner for group in comparable(results.values()) for winner in leaders(group, self._goals)}
         return self._unsaved([point for point, result in results.items() if result in winners])
 
     def contending_builds(self) -> set[str]:
@@ -216,35 +194,3 @@ class Contest:
             self._journal.add_saving(point, machine, SavingCosts.of(outcome.phases[0]))
         elif outcome.status not in ("timeout", "unsupported"):
             progress.say(f"{point.id.name} could not be saved and loaded: {outcome.error}")
-
-
-def _may_win(group: list[Measured], goal: Goal, partial: set[Measured]) -> list[Measured]:
-    """Those whose recall may be enough, and that cost no more than the best whose recall is known."""
-    allowed = ranked(group, goal)
-    known = [result for result in allowed if result not in partial or result.build.exact]
-    bar = min((goal.cost(result).value for result in known or allowed), default=0)
-    hopeful = [result for result in group if result.answers.recall.high >= (goal.recall or 0)]
-    return [result for result in hopeful if goal.cost(result).value <= bar]
-
-
-def _named(group: list[Measured], manifest: Manifest) -> list[Measured]:
-    """Beside the winner: the runner-up, the best outside library and the exact scan; or else the most accurate."""
-    order = ranked(group, USUAL_GOAL)
-    others = [result for result in order if result.point.index != order[0].point.index]
-    outside = [result for result in order if result.point.index not in manifest.in_house]
-    scans = [result for result in group if manifest.is_scan(result.point)]
-    return [*(order[:1] or [USUAL_GOAL.closest(group)]), *others[:1], *outside[:1], *scans]
-
-
-def _unsettled(order: list[Measured], goal: Goal) -> list[Measured]:
-    """Of points in order of cost, those whose place at the top is still in doubt."""
-    if not order:
-        return []
-    leader = order[0]
-    reach = _WITHIN_REACH * goal.cost(leader).value
-    in_reach = [result for result in order if goal.cost(result).value <= reach]
-    unsettled = [result for result in in_reach if result.speed.n_rounds < FEWEST_ROUNDS]
-    for rival in ties_with(leader, in_reach, goal):
-        if goal.is_speed and ratio(goal.cost(leader), goal.cost(rival)).high > _CLOSE_ENOUGH:
-            unsettled += [leader, rival]
-    return unsettled
