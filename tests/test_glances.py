@@ -1,5 +1,6 @@
 """A proposed matrix: a glance at every point, and the full measure for those that matter."""
 
+import itertools
 import os
 import time
 from pathlib import Path
@@ -76,6 +77,14 @@ def test_a_busy_machine_is_seen_by_glances(run):
         mock.patch("nearbench.running.executor.becomes_quiet", lambda: False),
     ):
         assert run({"cost": [0.001, 0.002]}).busy.all()
+
+
+def test_a_disturbed_glance_is_taken_again_once_the_machine_is_quiet(run):
+    calm_from = 6  # two points and their request, twice
+    answers = itertools.count()
+    with mock.patch("nearbench.worker.cpu.CpuMeter.others_were_busy", lambda _: next(answers) < calm_from):
+        results = run({"cost": [2.0, 20.0]})
+    assert not results.busy.any() and results.n_queries[1] < 400
 
 
 def test_the_best_so_far_is_told_and_ctrl_c_leaves_a_report(experiment, monkeypatch):

@@ -25,6 +25,7 @@ from nearbench.running.executor import Executor, group_builds
 from nearbench.running.journal import Journal, entry_for
 from nearbench.running.plan import Point
 from nearbench.worker.drivers.saving import SavingCosts
+from nearbench.worker.step import Step
 from nearbench.workloads.truth import Truth
 
 # A short `search_time` is there to cut slow points short, and must not leave the quick ones without their rounds.
@@ -137,7 +138,7 @@ class Contest:
 
     def _can_afford(self, point: Point, result: Measured) -> bool:
         rounds = max(self._attempts[point], result.speed.n_rounds)
-        is_open = point not in self._settled and point not in self._partial
+        is_open = point not in self._settled and (point not in self._partial or result.speed.busy)
         if point.is_proposed and (rounds >= _MOST_PROPOSED_ROUNDS or result.speed.rounds_s >= _MOST_PROPOSED_S):
             return False
         return is_open and rounds < self._most_rounds and result.speed.rounds_s < self._most_s
@@ -165,8 +166,12 @@ class Contest:
             if time.monotonic() < deadline:
                 self._round(executor, machine, [], points, Turn())
 
+    def _round_step(self, point: Point) -> Step:
+        """A glance that was disturbed is only taken again."""
+        return point.step if point in self._partial else point.round_step
+
     def _round(self, executor: Executor, machine: str, to_time: list[Point], to_save: list[Point], turn: Turn) -> None:
-        timed = {replace(point, step=point.round_step): point for point in to_time}
+        timed = {replace(point, step=self._round_step(point)): point for point in to_time}
         saved = {replace(point, step=point.saving_step): point for point in to_save if point.saving_step}
 
         def receive(variant: Point, outcome: Outcome) -> None:
