@@ -2,15 +2,19 @@
 
 import itertools
 import os
+import signal
+import subprocess
 import time
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 
 import nearbench
-from conftest import cli, words
+from conftest import COMMAND, FAKES, cli, is_gone, wait_until, words
+from nearbench.base.limits import available_cores
 from nearbench.running.journal import Journal
 
 # On a made-up clock, each query takes `cost` milliseconds. It finds `share` of the neighbours.
@@ -100,3 +104,32 @@ def test_the_best_so_far_is_told_and_ctrl_c_leaves_a_report(experiment, monkeypa
     assert done.returncode == 130 and "best so far for the fastest batches: kdtree (recall 1.0000" in done.stderr
     for text in (words(done.stdout), Path("out/report.html").read_text(encoding="utf-8")):
         assert "use kdtree" in text and "stopped after 1 of 2 points" in text
+
+
+SEVERAL_BUILDS = """
+import fakes
+
+class Mine(fakes.BadBuild):
+    @staticmethod
+    def propose(rows, dimensions, metric, k):
+        return [{{"how": {ways!r}}}]
+"""
+
+
+@pytest.mark.processes
+def test_workers_that_start_together_fail_apart():
+    Path("mine.py").write_text(SEVERAL_BUILDS.format(ways=["segfault", "", "raise", "fine"]))
+    results = nearbench.run("digits", index="mine.py:Mine", rounds=0)
+    assert results.status.tolist() == ["failed", "ok", "failed", "ok"]
+    assert not [child for child in psutil.Process().children(recursive=True) if "nearbench" in str(child.cmdline())]
+
+
+def test_ctrl_c_ends_workers_that_are_still_warming_up():
+    hanging = "import os, time\nfakes.BadBuild.build = lambda *_: (open(f'pid-{os.getpid()}', 'w'), time.sleep(600))\n"
+    Path("mine.py").write_text(SEVERAL_BUILDS.format(ways=["", "fine"]) + hanging)
+    Path("fakes.py").write_text(FAKES.read_text())
+    run = subprocess.Popen([*COMMAND, "run", "iris", "--index", "mine.py:Mine"], stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: len(list(Path().glob("pid-*"))) == min(2, available_cores()))
+    run.send_signal(signal.SIGINT)
+    assert "Traceback" not in run.communicate(timeout=60)[1] and run.returncode == 130
+    wait_until(lambda: all(is_gone(int(path.name[4:])) for path in Path().glob("pid-*")))

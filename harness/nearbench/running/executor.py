@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import batched
 from typing import IO, Protocol
 
-from nearbench.base.limits import memory_limit
+from nearbench.base.limits import available_cores, memory_limit
 from nearbench.base.progress import Task
 from nearbench.index.settings import only_requirements, point_name
 from nearbench.results.outcome import Outcome, Software
@@ -14,12 +16,14 @@ from nearbench.running.machine import becomes_quiet, this_machine
 from nearbench.running.plan import Point
 from nearbench.running.session import Session
 from nearbench.running.software import still_current
+from nearbench.worker.step import Step
 
 Receiver = Callable[[Point, Outcome], None]
 # A build that takes longer than this is not made again for each round, if its worker can wait.
 _AFFORDABLE_BUILD_S = 1.0
 # The share of the memory that waiting workers may hold.
 _SHARE_FOR_WAITING = 0.25
+_MOST_STARTING = 4
 
 
 class Executor(Protocol):
@@ -61,6 +65,13 @@ def build_name(point: Point) -> str:
     return f"{point.id.dataset}: {point_name(point.id.index, params)}"
 
 
+def _get_ready(sessions: list[Session], first_steps: list[Step], pool: ThreadPoolExecutor) -> None:
+    new = {session: step for session, step in zip(sessions, first_steps, strict=True) if not session.build}
+    if len(new) > 1:
+        for starting in [pool.submit(session.get_ready, step) for session, step in new.items()]:
+            starting.result()
+
+
 class LocalExecutor:
     def __init__(self) -> None:
         self.deadline = math.inf
@@ -90,16 +101,27 @@ class LocalExecutor:
         wanted_again: Callable[[], set[str]],
         machine: str | None = None,
     ) -> None:
-        for points in builds:
-            first = points[0]
-            if task:
-                task.begin(build_name(first))
-            session = self._waiting.pop(first.build_key, None) or Session(first.job, self.file_of(first.inputs))
-            session.deadline = self.deadline
-            with session:
-                for point, outcome in zip(points, session.measure([point.step for point in points]), strict=True):
-                    receive(point, outcome)
-                self.let_wait(first.build_key, session, wanted_again, always=first.is_proposed)
+        # On small data, starting workers is most of a proposed matrix's time.
+        are_glances = all(points[0].step.pace.is_glance for points in builds)
+        at_once = min(available_cores(), _MOST_STARTING) if are_glances else 1
+        for batch in batched(builds, at_once, strict=False):
+            # The pool closes last: closing a session is what ends its thread after Ctrl-C.
+            with ThreadPoolExecutor(at_once) as pool, ExitStack() as stack:
+                sessions = [stack.enter_context(self._session_for(points[0])) for points in batch]
+                _get_ready(sessions, [points[0].step for points in batch], pool)
+                for session, points in zip(sessions, batch, strict=True):
+                    first = points[0]
+                    if task:
+                        task.begin(build_name(first))
+                    for point, outcome in zip(points, session.measure([point.step for point in points]), strict=True):
+                        receive(point, outcome)
+                    self.let_wait(first.build_key, session, wanted_again, always=first.is_proposed)
+                    session.close()
+
+    def _session_for(self, point: Point) -> Session:
+        session = self._waiting.pop(point.build_key, None) or Session(point.job, self.file_of(point.inputs))
+        session.deadline = self.deadline
+        return session
 
     def let_wait(
         self, build_key: str, session: Session, wanted_again: Callable[[], set[str]], always: bool = False

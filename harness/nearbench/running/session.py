@@ -54,6 +54,8 @@ class Session:
         self._worker: Worker | None = None
         self.build: Build | None = None
         self._failed_build: Outcome | None = None
+        self._is_warm = False  # its worker has warmed up, and not yet built
+        self._early_error: WorkerError | None = None
         self._blas_key = digest(job.index, job.environment, os.environ.get(KERNEL_VARIABLE))
         self._blas_kernel = _blas_kernels.get(self._blas_key, "")
         self._inventory = Inventory()
@@ -110,7 +112,7 @@ class Session:
         if self._failed_build:
             return [self._failed_build] * len(steps)
         try:
-            worker = self._worker if self._worker and self._worker.alive else self._start(steps[0])
+            worker = self._built_worker(steps[0])
             worker.secrets.update(secrets_in([step.settings.params for step in steps]))
             assert self.build
             spent_s = self.build.build_s - sum(step.pace.search_time for step in steps[1:])
@@ -133,7 +135,30 @@ class Session:
         seconds = min(timeout - spent_s, self._allowance_s, self.deadline - time.monotonic())
         return Patience(seconds, f"the timeout of {timeout:g} s ran out during the {doing}")
 
-    def _start(self, first_step: Step) -> Worker:
+    def get_ready(self, first_step: Step) -> None:
+        """All that comes before the build. None of it is timed, so several sessions may do it at once."""
+        try:
+            self._warm_up(first_step)
+        except WorkerError as error:
+            self._early_error = error
+
+    def _built_worker(self, first_step: Step) -> Worker:
+        if error := self._early_error:
+            self._early_error = None
+            raise error
+        if not self._worker or not self._worker.alive:
+            self._warm_up(first_step)
+        worker = self._worker
+        assert worker
+        if self._is_warm:
+            self._is_warm = False
+            self.deadline = min(self.deadline, time.monotonic() + self._allowance_s)
+            with _blaming_the_build():
+                self.build = worker.call("build", (), Build, self._patience("build"))
+                worker.check_memory(self.build.resident_bytes)
+        return worker
+
+    def _warm_up(self, first_step: Step) -> None:
         with _blaming_the_build():
             worker = self._load(first_step)
             if not self._blas_kernel and (kernel := better_kernel(self._inventory.blas)):
@@ -143,11 +168,7 @@ class Session:
             worker.call("warm_up_build", (), NoneType, self._patience("warm-up"))
         # A crash here is the fault of this step's settings, so the other steps still get their turn.
         worker.call("warm_up_step", (first_step,), NoneType, self._patience("warm-up"))
-        self.deadline = min(self.deadline, time.monotonic() + self._allowance_s)
-        with _blaming_the_build():
-            self.build = worker.call("build", (), Build, self._patience("build"))
-            worker.check_memory(self.build.resident_bytes)
-        return worker
+        self._is_warm = True
 
     def _load(self, first_step: Step) -> Worker:
         """A new worker that has imported the index."""
