@@ -137,7 +137,7 @@ def _is_within_reach(point, points, ours):
     return point.cost < HOPELESS * min(peers)
 
 
-def race(work, entrants, points, stopwatch, queries, judge, k, target):
+def race(work, entrants, points, stopwatch, queries, judge, k):
     by_name = {entrant.build: entrant for entrant in entrants}
     ours = entrants[-1].build
     points = [replace(point, seconds=[]) for point in finalists(points, ours)]
@@ -156,7 +156,7 @@ def race(work, entrants, points, stopwatch, queries, judge, k, target):
         costs = {build: cost_at(curve, recall) for build, curve in curves.items()}
         peer = min(costs, key=costs.get)
         cost = cost_at(own, recall)
-        row(work, str(recall), 1e6 * cost, f"`{peer}`", 1e6 * costs[peer], f"{costs[peer] / cost:.2f}x", target)
+        row(work, str(recall), 1e6 * cost, f"`{peer}`", 1e6 * costs[peer], f"{costs[peer] / cost:.2f}x")
 
 
 def kept_bytes(vectors, metric):
@@ -169,24 +169,25 @@ def kept_bytes(vectors, metric):
     return kept
 
 
-def compare(title, load, metric, target, is_in_full=False):
+def compare(title, load, metric, is_in_full=False):
     vectors, queries = load()
     queries.flags.writeable = False
     share = kept_bytes(vectors, metric) / vectors.nbytes
     grids = peer_grids(*vectors.shape) | {"cells": OURS}
     entrants = [entrant for name, tables in grids.items() for entrant in entrants_of(name, tables, vectors, metric)]
-    header(title, "Recall", "Ours, µs a query", "Fastest peer", "Its µs", "Ratio", "Target")
+    header(title, "Recall", "Ours, µs a query", "Fastest peer", "Its µs", "Lead")
     judge = Judge(vectors, queries, metric, 10)
     points = sweep(entrants, queries, judge, 10)
-    race(f"One batch of {len(queries):,}", entrants, points, in_one_batch, queries, judge, 10, target)
+    race(f"One batch of {len(queries):,}", entrants, points, in_one_batch, queries, judge, 10)
     if is_in_full:
-        race("One at a time", entrants, points, one_at_a_time, queries, judge, 10, "1x")
+        race("One at a time", entrants, points, one_at_a_time, queries, judge, 10)
         queries = queries[:SWEPT_QUERIES]
         judge = Judge(vectors, queries, metric, 100)
-        race("k = 100", entrants, sweep(entrants, queries, judge, 100), in_one_batch, queries, judge, 100, "1.5x")
+        race("k = 100", entrants, sweep(entrants, queries, judge, 100), in_one_batch, queries, judge, 100)
     own_s = entrants[-1].build_s
     peer_s = min(entrant.build_s for entrant in entrants if entrant.name == "rabitq")
-    print(f"\nBuilt in {own_s:.2f} s, {peer_s / own_s:.1f} times quicker than SymphonyQG, in {share:.2f} of the bytes.")
+    header("Build, s", "Lead over SymphonyQG's build", "Share of the float32 rows' size")
+    row(own_s, f"{peer_s / own_s:.1f}x", f"{share:.2f}")
 
 
 if "avx2" in sys.argv:
@@ -196,9 +197,9 @@ if "avx2" in sys.argv:
     os.execve(sys.executable, [sys.executable, "-u", *sys.argv], held)
 chosen(
     {
-        "mnist": partial(compare, "MNIST", mnist, "euclidean", "2.5x", is_in_full=True),
-        "sentences": partial(compare, "Sentence embeddings", sentences, "cosine", "2.5x", is_in_full=True),
-        "million": partial(compare, "1,000,000 x 144 patches", patches, "euclidean", "1.5x"),
-        "wide": partial(compare, "50,000 x 1,536", partial(wide_sentences, 50_000, 1536), "cosine", "1.5x"),
+        "mnist": partial(compare, "MNIST", mnist, "euclidean", is_in_full=True),
+        "sentences": partial(compare, "Sentence embeddings", sentences, "cosine", is_in_full=True),
+        "million": partial(compare, "1,000,000 x 144 patches", patches, "euclidean"),
+        "wide": partial(compare, "50,000 x 1,536", partial(wide_sentences, 50_000, 1536), "cosine"),
     }
 )

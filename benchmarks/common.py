@@ -100,17 +100,18 @@ def wide_sentences(rows, columns):
 
 
 def chosen(sections):
-    """Run the sections named on the command line, or all. Each writes its own tables into docs/performance.md."""
+    """Run the sections named on the command line, or all."""
     start()
     for name in sys.argv[1:] or sections:
-        _lines.clear()
         sections[name]()
-        _publish(f"<!-- {Path(sys.argv[0]).name} {name} -->")
+        publish(name)
 
 
-def _publish(mark):
-    """Between two copies of the mark, if the page has them."""
+def publish(section="all"):
+    """Write the tables so far into docs/performance.md, between the two copies of their mark if it has them."""
+    mark = f"<!-- {Path(sys.argv[0]).name} {section} -->"
     parts = PERFORMANCE.read_text(encoding="utf-8").split(mark)
     if len(parts) == 3:
         parts[1] = "\n".join(["", *_lines, "", ""])
         PERFORMANCE.write_text(mark.join(parts), encoding="utf-8")
+    _lines.clear()

@@ -19,7 +19,7 @@ from nearbench_adapters.faiss import METRICS
 sys.path.append(str(ROOT / "tests"))
 from oracle import assert_nearest, awkward  # noqa: E402
 
-COLUMNS = ("Work", "Ours, s", "Fastest peer", "Its time, s", "Ratio", "Target")
+COLUMNS = ("Work", "Ours, s", "Fastest peer", "Its time, s", "Lead")
 RANDOM = np.random.default_rng(0)
 
 
@@ -42,23 +42,21 @@ def brute(vectors, metric="euclidean"):
     return NearestNeighbors(algorithm="brute", metric=metric).fit(vectors).kneighbors
 
 
-def race(work, own, peers, target, rounds=1):
+def race(work, own, peers, rounds=1):
     times = {name: timed(peer) for name, peer in peers.items()}
     best, own_s = min(times, key=times.get), timed(own)
     for _ in range(rounds - 1):
         times[best], own_s = min(times[best], timed(peers[best])), min(own_s, timed(own))
-    row(work, own_s, best, times[best], f"{times[best] / own_s:.2f}x", target)
+    row(work, own_s, best, times[best], f"{times[best] / own_s:.2f}x")
 
 
-def race_with_build(
-    work, vectors, queries, metric, target, k=10, peers=(("FAISS Flat", flat), ("scikit-learn", brute))
-):
+def race_with_build(work, vectors, queries, metric, k=10, peers=(("FAISS Flat", flat), ("scikit-learn", brute))):
     assert_nearest(vectors, queries[:2], metric, ours(vectors, metric)(queries[:50], k)[:2])
 
     def whole(build):
         return build(vectors, metric)(queries, k)
 
-    race(work, partial(whole, ours), {name: partial(whole, peer) for name, peer in peers}, target)
+    race(work, partial(whole, ours), {name: partial(whole, peer) for name, peer in peers})
 
 
 def in_batches(search, queries, size, k=10):
@@ -101,10 +99,9 @@ def trees():
             f"`kdtree` search, {shape}, {count:,} queries",
             partial(build(), queries, 10),
             searches,
-            "3x",
             rounds=5,
         )
-        race(f"`kdtree` build, {shape}", build, builds, "1x")
+        race(f"`kdtree` build, {shape}", build, builds)
 
 
 def reduced():
@@ -137,20 +134,20 @@ def reduced():
     peers[f"FAISS `HNSW16` {label(attempt)}"] = attempt
     own = {pca: quickest(ours(vectors, pca=pca, rerank=1), "rerank", range(20, 100), [{}]) for pca in (48, 56, 64, 72)}
     pca = min(own, key=lambda pca: timed(own[pca]))
-    race(f"`linear` pca={pca} {label(own[pca])}, MNIST, recall 0.99", own[pca], peers, "2x")
+    race(f"`linear` pca={pca} {label(own[pca])}, MNIST, recall 0.99", own[pca], peers)
 
 
 def headline():
     header(*COLUMNS)
     vectors, queries = mnist()
-    race_with_build("`linear`, MNIST, build included", vectors, queries, "euclidean", "6x")
+    race_with_build("`linear`, MNIST, build included", vectors, queries, "euclidean")
     for metric in ("cosine", "inner_product"):
-        race_with_build(f"100,000 x 384 unit vectors, {metric}", *gaussian(100_000, 384, 10_000, True), metric, "4x")
-    race_with_build("200,000 x 96 Gaussian", *gaussian(200_000, 96, 10_000), "euclidean", "4x")
+        race_with_build(f"100,000 x 384 unit vectors, {metric}", *gaussian(100_000, 384, 10_000, True), metric)
+    race_with_build("200,000 x 96 Gaussian", *gaussian(200_000, 96, 10_000), "euclidean")
     singly = [partial(in_batches, build(vectors), queries[:100], 1) for build in (ours, flat)]
-    race("MNIST, 100 queries one at a time", singly[0], {"FAISS Flat": singly[1]}, "4x")
+    race("MNIST, 100 queries one at a time", singly[0], {"FAISS Flat": singly[1]})
     for metric in ("manhattan", "chebyshev"):
-        race_with_build(f"MNIST, {metric}, 1,000 queries", vectors, queries[:1000], metric, "8x")
+        race_with_build(f"MNIST, {metric}, 1,000 queries", vectors, queries[:1000], metric)
     reduced()
 
 
@@ -169,7 +166,6 @@ def awkward_data():
             f"{kind}, 100,000 x 128",
             *awkward(kind, 100_000, 128, 3000),
             "euclidean",
-            "0.67x",
             peers=[("FAISS Flat", flat)],
         )
 
@@ -178,7 +174,7 @@ def cliffs():
     header(*COLUMNS)
     vectors, queries = sentences()
     for k in (1, 10, 100, 1000):
-        race_with_build(f"sentence embeddings, cosine, k = {k}", vectors, queries, "cosine", "1x", k)
+        race_with_build(f"sentence embeddings, cosine, k = {k}", vectors, queries, "cosine", k)
     for data, name in (
         ((vectors, queries), "sentence embeddings"),
         (gaussian(50_000, 16, 200), "50,000 x 16"),
@@ -191,19 +187,18 @@ def cliffs():
                 f"{name}, batches of {size}",
                 searches[0],
                 {"FAISS Flat": searches[1], "scikit-learn": searches[2]},
-                "1x",
             )
     iris = nearbench.load_dataset("iris")
     queries = np.tile(iris.queries.astype(np.float32), (1000, 1))[:10_000]
     searches = [partial(in_batches, build(iris.vectors.astype(np.float32)), queries, 1) for build in (ours, flat)]
-    race("iris, 10,000 queries one at a time", searches[0], {"FAISS Flat": searches[1]}, "0.6x")
+    race("iris, 10,000 queries one at a time", searches[0], {"FAISS Flat": searches[1]})
     for columns in (2, 16, 64):
         data = gaussian(min(200_000, 40_000_000 // columns), columns, 2000)
         for k in (10, 1000):
-            race_with_build(f"{len(data[0]):,} x {columns}, k = {k}", *data, "euclidean", "1x", k)
+            race_with_build(f"{len(data[0]):,} x {columns}, k = {k}", *data, "euclidean", k)
     for dtype, low in ((np.uint8, 0), (np.int8, -128), (np.float64, 0.5)):
         data = (RANDOM.integers(0, 256, (102_000, 128)) + low).astype(dtype)
-        race_with_build(f"100,000 x 128 {dtype.__name__}", data[:100_000], data[100_000:], "euclidean", "1x")
+        race_with_build(f"100,000 x 128 {dtype.__name__}", data[:100_000], data[100_000:], "euclidean")
 
 
 def wide():
@@ -216,9 +211,9 @@ def wide():
         ):
             own, peer = ours(vectors), flat(vectors)
             assert_nearest(vectors, queries[:1], "euclidean", own(queries, 100)[:1])
-            for k, target in ((10, "3x"), (100, "3x"), (1000, "1x")):
+            for k in (10, 100, 1000):
                 work = f"{len(vectors):,} x {columns:,} {kind}, k = {k:,}"
-                race(work, partial(own, queries, k), {"FAISS Flat": partial(peer, queries, k)}, target)
+                race(work, partial(own, queries, k), {"FAISS Flat": partial(peer, queries, k)})
 
 
 def scale():

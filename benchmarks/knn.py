@@ -7,18 +7,18 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 
 import nearbench
-from common import THREADS, command, header, mnist, row, start, timed
+from common import THREADS, command, header, mnist, publish, row, start, timed
 from nearbench.data.split import stratified_order
 
 start()
 (vectors, queries), labels, answers = mnist(), nearbench.load_dataset("mnist").labels, {}
-header("Work", "Ours, s", "scikit-learn, s", "Ratio", "Target")
+header("Work", "Ours, s", "scikit-learn, s", "Lead")
 
 
-def race(work, ours, theirs, target):
+def race(work, ours, theirs):
     ours_s = timed(lambda: answers.update(ours=ours()), budget=3)
     theirs_s = timed(lambda: answers.update(theirs=theirs()), budget=8)
-    row(work, ours_s, theirs_s, f"{theirs_s / ours_s:.1f}x", target)
+    row(work, ours_s, theirs_s, f"{theirs_s / ours_s:.1f}x")
     return answers["ours"], answers["theirs"]
 
 
@@ -26,7 +26,6 @@ ours, theirs = race(
     "Fit and predict, MNIST, k = 3",
     lambda: nearbench.KNNClassifier(3, threads=THREADS).fit(vectors, labels).predict(queries),
     lambda: KNeighborsClassifier(3).fit(vectors, labels).predict(queries),
-    "10x",
 )
 assert np.array_equal(ours, theirs)
 
@@ -42,9 +41,8 @@ with tempfile.TemporaryDirectory() as out:
         lambda: GridSearchCV(
             KNeighborsClassifier(), {"n_neighbors": ks, "weights": ["uniform", "distance"]}, cv=folds
         ).fit(X, y),
-        "100x",
     )
     # Rows at exactly the same distance may be taken in another order.
     assert np.allclose(ours.sort_values("k", kind="stable").cv_score, theirs.cv_results_["mean_test_score"], atol=2e-4)
-    row("`nearbench knn iris`", command("knn", "iris", "--out", out), "", "", "5 s")
-    row("`nearbench knn mnist`", command("knn", "mnist", "--out", out), "", "", "180 s")
+    row("`nearbench knn iris`, from start to exit", command("knn", "iris", "--out", out), "", "")
+publish()

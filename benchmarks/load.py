@@ -65,20 +65,25 @@ def measure(index: type, clients: int, p99: str, repeats: int) -> pd.DataFrame:
 
 
 def main(repeats: int = 10) -> None:
-    shown = ["load_qps", "load_qps_low", "load_qps_high", "capacity_qps", "ceiling_qps", "latency_worst_ms", "seconds"]
-    known = 1000 - math.log(100) / 0.01
-    runs = measure(Exponential, 1, "10ms", repeats)
-    print(f"One client, exponential service; the answer is {known:.0f}", runs[shown].round().to_string(), sep="\n")
-    within = ((runs.load_qps / known - 1).abs() <= 0.1).sum()
-    covered = ((runs.load_qps_low <= known) & (known <= runs.load_qps_high)).sum()
-    print(f"Within 10%: {within} of {repeats}. Its interval holds the answer: {covered} of {repeats}.\n")
-    for title, index, clients, p99 in (
-        ("A stall, one client; the answer is 0", Stalling, 1, "10ms"),
-        ("A stall, eight clients; the answer is 0", Stalling, 8, "10ms"),
-        ("Nothing to do, one client", Nothing, 1, "5ms"),
-        ("Nothing to do, eight clients", Nothing, 8, "5ms"),
+    from common import header, publish, row  # a worker imports this file too, and has no use for these
+
+    few = math.ceil(repeats / 5)
+    header("Index", "Known answer", "Runs", "Measured, queries/s", "Intervals that hold it", "Seconds for a run")
+    for title, known, runs in (
+        (
+            "Exponential service times, one client",
+            1000 - math.log(100) / 0.01,
+            measure(Exponential, 1, "10ms", repeats),
+        ),
+        ("Stalls for 0.3 s in every 3 s, one client", 0.0, measure(Stalling, 1, "10ms", few)),
+        ("The same, eight clients", 0.0, measure(Stalling, 8, "10ms", few)),
+        ("Does nothing, one client", None, measure(Nothing, 1, "5ms", few)),
+        ("The same, eight clients", None, measure(Nothing, 8, "5ms", few)),
     ):
-        print(title, measure(index, clients, p99, math.ceil(repeats / 5))[shown].round().to_string(), "", sep="\n")
+        held = "" if known is None else ((runs.load_qps_low <= known) & (known <= runs.load_qps_high)).sum()
+        spread = f"{runs.load_qps.min():,.0f} to {runs.load_qps.max():,.0f}"
+        row(title, "the harness's limit" if known is None else known, len(runs), spread, held, runs.seconds.median())
+    publish()
 
 
 if __name__ == "__main__":

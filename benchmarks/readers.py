@@ -25,7 +25,7 @@ from scipy.io.arff import loadarff
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import nearbench
-from common import header, row, start, timed
+from common import header, publish, row, start, timed
 
 COLUMNS = 128
 
@@ -166,7 +166,7 @@ print((resident("VmHWM") - before) / data.vectors.nbytes)
 """
 
 start()
-header("File", "Rows x 128", "Over the plain read", "At ten times the rows, s", "Over the plain read", "Peak memory")
+header("File", "Rows x 128", "Lead", "At ten times the rows, s", "Its lead", "Peak memory, in copies of the rows")
 for name in sys.argv[1:] or FORMATS:
     rows, write, plain = FORMATS[name]
     with tempfile.TemporaryDirectory() as folder:
@@ -176,6 +176,8 @@ for name in sys.argv[1:] or FORMATS:
         ratios = []
         for size in (rows, 10 * rows):
             ours = timed(partial(nearbench.load_dataset, paths[size], holdout=0))
-            ratios.append(f"{ours / timed(partial(plain, paths[size])):.2f}x")
+            ratios.append(f"{timed(partial(plain, paths[size])) / ours:.2f}x")
         peak = float(subprocess.check_output([sys.executable, "-c", PEAK, paths[100], paths[10 * rows]]))
-    row(f"`{name}`", f"{rows:,}", ratios[0], ours, ratios[1], f"{peak:.1f}x")
+    row(f"`{name}`", f"{rows:,}", ratios[0], ours, ratios[1], f"{peak:.1f}")
+if not sys.argv[1:]:
+    publish()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import nearbench
-from common import ROOT, command, header, row, start
+from common import ROOT, command, header, publish, row, start
 
 EXPERIMENT = """
 k = 10
@@ -74,12 +74,12 @@ with tempfile.TemporaryDirectory() as name:
     )
     assert nearbench.load_results(folder / "0").n_queries.eq(10_000).all()
     idle = nearbench.run("iris", folder / "idle", index=f"{folder}/idle.py:Idle", k=1)
-    header("Measure", "Figure", "Target")
+    header("Measure", "Figure")
     row(
         "Reference job, empty folder to report",
-        f"{ours_s:.1f} s against {bare_s:.1f} s: {ours_s / bare_s:.2f}x",
-        "1.5x",
+        f"{ours_s:.1f} s against {bare_s:.1f} s: a lead of {bare_s / ours_s:.2f}x",
     )
-    row("The same again, nothing changed", f"{command('run', experiment, '--out', folder / '0'):.2f} s", "2 s")
-    row("`nearbench --help`", f"{np.median([command('--help') for _ in range(5)]):.2f} s", "0.3 s")
-    row("Latency of an index that does nothing", f"{1000 * idle.latency_p50_ms[0]:.2f} µs", "5 µs")
+    row("The same again, nothing changed", f"{command('run', experiment, '--out', folder / '0'):.2f} s")
+    row("`nearbench --help`", f"{np.median([command('--help') for _ in range(5)]):.2f} s")
+    row("Latency of an index that does nothing", f"{1000 * idle.latency_p50_ms[0]:.2f} µs")
+publish()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import nearbench
+from common import header, publish, row
 
 ROWS, COLUMNS = 1_000_000, 96
 INDEXES = [("linear", {}), ("cells", {}), ("faiss", {"factory": "Flat"})]
@@ -21,13 +22,14 @@ def time_loading(folder: str) -> None:
         index = nearbench.load_index(folder)
         loaded = time.perf_counter()
         index.search(np.zeros((1, COLUMNS), np.float32))
-        print(f" {1000 * (loaded - start):.3g} | {1000 * (time.perf_counter() - loaded):.3g} |", end="")
-    print()
+        print(1000 * (loaded - start), 1000 * (time.perf_counter() - loaded))
 
 
 def main() -> None:
     rows = np.random.default_rng(0).standard_normal((ROWS, COLUMNS), np.float32)
-    print("| Index | MB | Save, s | First load, ms | Its first search, ms | Second load, ms | Its first search, ms |")
+    header(
+        "Index", "MB", "Save, s", "First load, ms", "Its first search, ms", "Second load, ms", "Its first search, ms"
+    )
     for name, params in INDEXES:
         with tempfile.TemporaryDirectory() as folder, nearbench.create(name, **params) as index:
             index.build(rows)
@@ -36,8 +38,9 @@ def main() -> None:
             index.save(folder)
             seconds = time.perf_counter() - start
             size = sum(path.stat().st_size for path in Path(folder).rglob("*"))
-            print(f"| {name} | {size / 1e6:.0f} | {seconds:.2g} |", end="", flush=True)
-            subprocess.run([sys.executable, __file__, folder], check=True)
+            times = subprocess.check_output([sys.executable, __file__, folder]).split()
+            row(f"`{name}`", size / 1e6, seconds, *map(float, times))
+    publish()
 
 
 if __name__ == "__main__":

@@ -13,13 +13,10 @@ import h5py
 import numpy as np
 import pandas as pd
 import psutil
-from sklearn.datasets import load_iris
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import nearbench
-from common import SENTENCES, THREADS, chosen, command, header, row, timed
-from nearbench.results.outcome import Outcome
-from nearbench.results.store import open_folder
+from common import THREADS, chosen, command, header, row, timed
 
 SHAPES = ((3000, 21), (30_000, 173), (300_000, 173))
 
@@ -61,21 +58,21 @@ def pairs(vectors, queries, labels, folder):
 
     frame = pd.DataFrame(vectors).add_prefix("c")
     return {
-        "`exact_neighbors` / `faiss.knn`": (
+        "`exact_neighbors`, beside `faiss.knn`": (
             lambda: nearbench.exact_neighbors(vectors, queries),
             lambda: faiss.knn(queries, vectors, 10),
         ),
-        "`create`, build and search / the same FAISS calls": (
+        "`create`, build and search, beside the same FAISS calls": (
             partial(through_create, vectors, queries),
             partial(plain_ivf, vectors, queries),
         ),
-        "`KNNClassifier` / scikit-learn's": (fitted(nearbench.KNNClassifier), fitted(KNeighborsClassifier)),
-        "`KNNRegressor` / scikit-learn's": (fitted(nearbench.KNNRegressor), fitted(KNeighborsRegressor)),
-        "`load_dataset` of a DataFrame / `to_numpy` and `isfinite`": (
+        "`KNNClassifier`, beside scikit-learn's": (fitted(nearbench.KNNClassifier), fitted(KNeighborsClassifier)),
+        "`KNNRegressor`, beside scikit-learn's": (fitted(nearbench.KNNRegressor), fitted(KNeighborsRegressor)),
+        "`load_dataset` of a DataFrame, beside `to_numpy` and `isfinite`": (
             lambda: nearbench.load_dataset(frame, queries),
             lambda: np.isfinite(np.ascontiguousarray(frame.to_numpy())).all(),
         ),
-        "`write_truth` / `faiss.knn` and h5py": (
+        "`write_truth`, beside `faiss.knn` and h5py": (
             lambda: nearbench.write_truth(vectors, folder / "ours.hdf5", queries=queries),
             partial(plain_truth, vectors, queries, folder / "plain.hdf5"),
         ),
@@ -88,22 +85,34 @@ def functions():
         with scratch() as folder:
             for name, (ours, plain) in pairs(*made(*shape), folder).items():
                 seconds = timed(ours)
-                figures.setdefault(name, []).append(f"{seconds:.3f} s, {seconds / timed(plain):.2f}x")
+                figures.setdefault(name, []).append(f"{seconds:.3f} s, {timed(plain) / seconds:.2f}x")
     header(
-        "Ours / plain: our time, and over the plain calls'",
+        "Our time and lead",
         *(f"{rows:,} x {columns}" for rows, columns in SHAPES),
     )
     for name, cells in figures.items():
         row(name, *cells)
 
 
-def measuring_s(out):
-    """The seconds of a run that were builds and timed searches: the work that was asked for."""
-    shown = open_folder(out)
-    outcomes = [shown.store.load(Outcome, entry.file) for entry in shown.run.points if entry.status == "ok"]
-    clocks = [phase.clocks for outcome in outcomes for phase in outcome.phases]
-    searching_s = sum(each.batch_s.sum() + each.probe_s.sum() + each.single_s.sum() for each in clocks)
-    return searching_s + sum({outcome.build.build_s for outcome in outcomes})
+def command_lines(source, folder):
+    """With two quick indexes, so that the harness's own share shows."""
+    indexes = "--index", "linear", "--index", "cells"
+    out = "--out", folder / "out"
+    other = "--out", folder / "other"
+    return {
+        "`run`": ["run", source, *indexes, *out],
+        "`run`, again": ["run", source, *indexes, *out],
+        "`report`, HTML": ["report", folder / "out"],
+        "`report`, Markdown": ["report", folder / "out", "--output", folder / "report.md"],
+        "`diff`": ["diff", folder / "out", folder / "out"],
+        "`run --where`": ["run", source, *indexes, "--where", "label == query.label", *other],
+        "`run --updates`, of `cells`": ["run", source, "--index", "cells", "--updates", "sliding_window", *other],
+        "`tune`, with a budget of 20 s": ["tune", source, "--recall", 0.9, "--budget", 20, *other],
+        "`build`, of `cells`": ["build", source, "--index", "cells", "--output", folder / "index"],
+        "`truth`": ["truth", source, "--output", folder / "truth.hdf5"],
+        "`check faiss`": ["check", "faiss"],
+        "`list`": ["list"],
+    }
 
 
 def commands():
@@ -112,45 +121,12 @@ def commands():
         with scratch() as folder:
             vectors, _, labels = made(*shape)
             pd.DataFrame({"emb": list(vectors), "label": labels}).to_parquet(source := folder / "data.parquet")
-            out = folder / "out"
-            seconds = command("run", source, "--out", out)
-            cells = {"run": f"{seconds:.1f} s, {measuring_s(out) / seconds:.0%} measuring"}
-            for name, arguments in {
-                "run, again": ["run", source, "--out", out],
-                "report, HTML": ["report", out],
-                "report, Markdown": ["report", out, "--output", folder / "report.md"],
-                "diff": ["diff", out, out],
-                "truth": ["truth", source, "--output", folder / "truth.hdf5"],
-                "knn, one metric and scaling": [
-                    "knn",
-                    source,
-                    "--metric",
-                    "euclidean",
-                    "--scaling",
-                    "none",
-                    "--out",
-                    out,
-                ],
-                "tune, budget 20 s": ["tune", source, "--recall", 0.9, "--budget", 20, "--out", out],
-                "check faiss": ["check", "faiss"],
-                "list": ["list"],
-            }.items():
-                cells[name] = f"{command(*arguments):.1f} s"
+            cells = {name: command(*arguments) for name, arguments in command_lines(source, folder).items()}
         for name, cell in cells.items():
             figures.setdefault(name, []).append(cell)
-    header("Command", *(f"{rows:,} x {columns}" for rows, columns in SHAPES))
+    header("Seconds", *(f"{rows:,} x {columns}" for rows, columns in SHAPES))
     for name, cells in figures.items():
         row(name, *cells)
-    header("Command", "Seconds", "Target")
-    with scratch() as folder:
-        load_iris(as_frame=True).frame.to_csv(folder / "iris.csv", index=False)
-        row("`run` of a 150-row CSV", command("run", folder / "iris.csv", "--out", folder / "a"), "10")
-        row(
-            "`run` of 101,000 x 384 embeddings",
-            command("run", SENTENCES, "--metric", "cosine", "--out", folder / "b"),
-            "120",
-        )
-        row("`truth mnist`", command("truth", "mnist", "--output", folder / "mnist.hdf5"), "3")
 
 
 def scale():

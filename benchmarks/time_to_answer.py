@@ -48,7 +48,7 @@ def compare(title, warm_up, *arguments):
     for variables in sides:
         run(variables, warm_up, *arguments[1:])
     (old_s, old_builds_s, old_points), (new_s, new_builds_s, new_points) = (run(each, *arguments) for each in sides)
-    header(title, "Points", "Seconds", "Outside builds", "The release's time outside builds, over this")
+    header(title, "Points", "Seconds", "Outside builds", "Lead outside builds")
     row("The first release", old_points, old_s, old_s - old_builds_s, "")
     row("Now", new_points, new_s, new_s - new_builds_s, f"{(old_s - old_builds_s) / (new_s - new_builds_s):.2f}x")
 

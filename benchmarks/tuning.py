@@ -106,9 +106,7 @@ def compare(title, dataset, cases):
     """Each case is a filter or None, with the memory limits to try under it."""
     data = nearbench.load_dataset(dataset["source"], holdout=dataset.get("holdout"))
     metric = dataset.get("metric", "euclidean")
-    header(
-        title, "Grid's best", "Tuner's choice", "Throughput, tuner over grid", "Tuner, s", "Grid, s", "Grid's points"
-    )
+    header(title, "Grid's best", "Tuner's choice", "Lead", "Tuner, s", "Grid, s", "Grid's points")
     for where, limits in cases.items():
         grid, grid_s = run_grid(dataset, data, where)
         for limit in limits:
