@@ -156,6 +156,15 @@ def test_a_run_measures_saving_for_the_winners_build_and_only_once(experiment, r
     assert nearbench.run(path, "out")[costs.columns].equals(costs)
 
 
+def test_a_load_that_fails_stands_beside_the_answer_and_fails_diff(experiment):
+    for folder, body in (("old", "pass"), ("new", "def load(self, *_): raise KeyError('the header')")):
+        Path("mine.py").write_text(f"import fakes\nclass Mine(fakes.Saved):\n    {body}\n")
+        nearbench.run(experiment({"name": "mine.py:Mine"}), folder)
+    assert "loading it failed with KeyError: 'the header'" in nearbench.best("new").headline
+    assert nearbench.diff("old", "new").set_index("measure").verdict["saving"] == "regression"
+    assert "the header" in cli("diff", "old", "new").stdout
+
+
 def test_build_makes_tunes_winner_with_the_sources_row_numbers():
     table = pd.DataFrame(ROWS[:400, :3] * [1, 1000, 0.01], columns=list("abc")).assign(size=ROWS[:400, 5] > 0)
     table.astype({"size": int}).to_csv("table.csv", index=False)

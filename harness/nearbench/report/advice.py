@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from nearbench.base.text import figure, listed
 from nearbench.report.fairness import missing_note, outside_note
 from nearbench.report.groups import Group
-from nearbench.report.texts import cost_text, outline, speed_text
+from nearbench.report.texts import cautions_of, cost_text, outline, speed_text
 from nearbench.results.goal import Goal
 from nearbench.results.outcome import KERNEL_VARIABLE
 from nearbench.results.ranking import USUAL_GOAL, USUAL_RECALL, Verdict, ranked, verdict
@@ -136,9 +136,7 @@ def _not_measured(group: Group) -> list[str]:
 
 def _cautions(group: Group, named: Measured) -> list[str]:
     cautions = list(group.shortfalls)
-    cautions += [
-        f"Of {group.name(named)}: {words}." for words in named.workload.cautions(named.answers, named.speed.rate)
-    ]
+    cautions += [f"Of {group.name(named)}: {words}." for words in cautions_of(named)]
     if broken := [group.name(result) for result in group.results if result.status not in ("ok", "unsupported")]:
         cautions.append(f"Failed, or ran out of time or memory: {listed(broken, _MOST_NAMED)}.")
     if kernel := named.software.blas_kernel:

@@ -46,11 +46,16 @@ def filter_remarks(result: Measured) -> list[str]:
     return [*parts, f"{percent(own[SHARE_SHORT])} of its answers short"] if own[SHARE_SHORT] else parts
 
 
+def cautions_of(result: Measured) -> list[str]:
+    cautions = result.workload.cautions(result.answers, result.speed.rate)
+    return [*cautions, f"saving and loading it failed with {result.saving_error}"] if result.saving_error else cautions
+
+
 def remarks(result: Result) -> str:
     if not isinstance(result, Measured):
         has_log = result.log and result.status != "unsupported"
         return f"{result.status}: {result.error}" + (f" (log: {result.log})" if has_log else "")
-    notes = result.workload.cautions(result.answers, result.speed.rate)
+    notes = cautions_of(result)
     if result.speed.busy:
         notes.append("timed while the machine was busy")
     answers = result.answers

@@ -121,6 +121,7 @@ def _changes(old: Result | None, new: Result | None, floors: Floors) -> list[Cha
         recall,
         *_last_recall_change(old.answers, new.answers, floors.recall),
         *_cost_changes(old, new, floors.share),
+        *([Change("saving", verdict="regression", note=new.saving_error)] if old.saving and new.saving_error else []),
     ]
 
 

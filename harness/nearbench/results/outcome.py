@@ -65,6 +65,7 @@ class Outcome:
     rounds: list[Round] = field(default_factory=list)
     is_glance: bool = False  # its first timing was brief, and may not have reached every query
     saving: SavingCosts | None = None  # one point of a contending build has it
+    saving_error: str | None = None  # or else this
 
     @property
     def every_timing(self) -> list[Round]:

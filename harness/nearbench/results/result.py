@@ -82,6 +82,7 @@ class Measured(Result):
     timings: list[Timing]  # those on a quiet machine, or else the first
     builds: list[Build]  # the first, and each that a round made
     saving: SavingCosts | None = None
+    saving_error: str | None = None
 
     @property
     def is_filtered(self) -> bool:

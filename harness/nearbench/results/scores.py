@@ -87,6 +87,7 @@ def score(entry: Entry, outcome: Outcome, truth: Truth) -> Measured:
         timings=_timings(outcome),
         builds=_builds(outcome),
         saving=outcome.saving,
+        saving_error=outcome.saving_error,
     )
 
 
@@ -144,13 +145,13 @@ class ScoredRun:
 def _with_builds_saving(results: list[Result]) -> list[Result]:
     """What one point shows of saving holds for every point of its build."""
     measured = [result for result in results if isinstance(result, Measured)]
-    costs = {(result.build_key, result.machine.id): result.saving for result in measured if result.saving}
-    return [
-        replace(result, saving=costs.get((result.build_key, result.machine.id)))
-        if isinstance(result, Measured)
-        else result
-        for result in results
-    ]
+    tried = {(each.build_key, each.machine.id): each for each in measured if each.saving_error}
+    tried |= {(each.build_key, each.machine.id): each for each in measured if each.saving}
+    shared: dict[Result, Result] = {}
+    for result in measured:
+        if other := tried.get((result.build_key, result.machine.id)):
+            shared[result] = replace(result, saving=other.saving, saving_error=other.saving_error)
+    return [shared.get(result, result) for result in results]
 
 
 def score_manifest(store: Store, manifest: Manifest, name: str) -> ScoredRun:

@@ -129,8 +129,8 @@ class Journal:
         self._amend(point, machine, outcome)
         return outcome
 
-    def add_saving(self, point: Point, machine: str, costs: SavingCosts) -> None:
-        self._amend(point, machine, replace(self.outcome_of(point), saving=costs))
+    def add_saving(self, point: Point, machine: str, costs: SavingCosts | None, error: str | None) -> None:
+        self._amend(point, machine, replace(self.outcome_of(point), saving=costs, saving_error=error))
 
     def _amend(self, point: Point, machine: str, outcome: Outcome) -> None:
         """The outcome of an earlier run stays as it was."""

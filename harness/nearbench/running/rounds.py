@@ -196,6 +196,6 @@ class Contest:
     def _add_saving(self, point: Point, machine: str, outcome: Outcome) -> None:
         self._saved_builds.add(point.build_key)
         if outcome.status == "ok":
-            self._journal.add_saving(point, machine, SavingCosts.of(outcome.phases[0]))
-        elif outcome.status not in ("timeout", "unsupported"):
-            progress.say(f"{point.id.name} could not be saved and loaded: {outcome.error}")
+            self._journal.add_saving(point, machine, SavingCosts.of(outcome.phases[0]), None)
+        elif outcome.status == "failed":
+            self._journal.add_saving(point, machine, None, outcome.error)
