@@ -89,6 +89,20 @@ def test_waiting_for_another_job_does_not_spend_the_budget(monkeypatch):
     assert tuned.index == DIAL and waited
 
 
+def test_compiling_kernels_does_not_spend_the_budget(monkeypatch):
+    clock, compiled = time.monotonic, []
+
+    def compile_once(*_):
+        if not compiled:
+            nearbench.progress.say_compiling()
+            compiled.append(1000)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(compiled))
+    monkeypatch.setattr("nearbench.worker.bench.Bench.warm_up_build", compile_once)
+    tuned = nearbench.tune("wine", 0.5, index=[f"{FAKES}:Heavy", DIAL], max_memory="3MB", budget=100, **QUICK)
+    assert tuned.index == DIAL and "untried" not in tuned.headline
+
+
 def test_ctrl_c_gives_the_best_so_far():
     arguments = [
         "tune",

@@ -16,6 +16,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.silent = False
+        self.compilations = 0  # here or in a worker
 
     @contextmanager
     def silenced(self) -> Iterator[None]:
@@ -29,6 +30,10 @@ class Progress:
     def say(self, message: str) -> None:
         if not self.silent:
             print(printable(message), file=sys.stderr, flush=True)
+
+    def say_compiling(self) -> None:
+        self.compilations += 1
+        self.say(COMPILING)
 
     @contextmanager
     def task(self, total: float) -> Iterator["Task"]:

@@ -17,7 +17,7 @@ from nearbench.base import metrics
 from nearbench.base.cache import cache_folder
 from nearbench.base.hashing import digest
 from nearbench.base.metrics import EUCLIDEAN, INNER_PRODUCT, MANHATTAN
-from nearbench.base.progress import COMPILING, progress
+from nearbench.base.progress import progress
 
 # Kernels never allocate, and without the runtime they count no references in their hot loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -72,7 +72,7 @@ class _Notice(event.Listener):
     def on_start(self, compilation: Any) -> None:
         if not self.given and compilation.data["dispatcher"] in _kernels:
             self.given = True
-            progress.say(COMPILING)
+            progress.say_compiling()
 
     def on_end(self, compilation: Any) -> None:
         pass

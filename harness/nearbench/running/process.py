@@ -170,7 +170,7 @@ class Worker:
                     sources.remove(self._output)
                 elif output.startswith(COMPILING.encode()) and not self._has_compiled:
                     self._has_compiled = True
-                    progress.say(COMPILING)
+                    progress.say_compiling()
                     deadline += _COMPILING_S
             if self._process.poll() is not None and not self._channel.poll():
                 raise EOFError

@@ -34,6 +34,8 @@ _LEAST_TRIAL_S = 1.0
 # A search that has no answer when its time is up gets this many more builds, of this long each.
 _LATE_BUILDS = 2
 _LATE_BUILD_S = 5
+# Kernels compile once on a machine, and a trial in which they do costs the budget nothing. There are few sets of them.
+_MOST_COMPILATIONS = 5
 _SHARE_FOR_ROUNDS = 0.1
 _RECALL_FOR_NDCG = 0.5
 
@@ -58,6 +60,7 @@ class Tuner:
         self._searching = range(min(_MOST_SEARCH_QUERIES, math.ceil(queries / 4)))
         self._confirming = range(len(self._searching), queries)
         self._race = Race()
+        self._last_free_compilation = progress.compilations + _MOST_COMPILATIONS
         self._executor = LocalExecutor()
         self._contest = Contest(journal, [goal], plan.experiment.rounds, plan.experiment.search_time)
         self._grounds: dict[int, Ground] = {}
@@ -196,9 +199,21 @@ class Tuner:
             self.fates[entrant.candidate.name] = fate
             self._race.waiting.remove(entrant)
 
+    def _give_back(self, entrant: Entrant, seconds: float) -> None:
+        self._deadline += seconds
+        self._end += seconds
+        entrant.next_s = 0
+        if self.fates.get(entrant.candidate.name) == reasons.TOO_SLOW:
+            del self.fates[entrant.candidate.name]
+            self._race.waiting.append(entrant)
+
     def _hold_race(self, task: Task) -> None:
         while self._left() > _LEAST_TRIAL_S and (entrant := self._race.choose(self._left())):
+            began = time.monotonic()
+            compilations = progress.compilations
             self._try(entrant, self._sizes[len(entrant.marks)], task)
+            if compilations < progress.compilations <= self._last_free_compilation:
+                self._give_back(entrant, time.monotonic() - began)
             self._drop_the_hopeless()
         for _ in range(_LATE_BUILDS):
             if not self.confirmed and (entrant := self._race.choose(math.inf)):
