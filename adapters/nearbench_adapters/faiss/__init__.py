@@ -257,6 +257,7 @@ class Faiss:
         codes = f"IVF{lists},PQ{dimensions // math.gcd(dimensions, 2)}x4fs"
         return [
             {"factory": f"{codes},Refine(SQ8)", "nprobe": probes, "k_factor": 4},
+            {"factory": "SQ8"},
             {"factory": [f"IVF{lists},SQ8", codes], "nprobe": probes},
             {"factory": "HNSW16,SQ8", "ef_construction": 100, "ef_search": effort_ladder(rows, k)},
         ]

@@ -139,11 +139,18 @@ def _of_tables(tables: list[IndexSpec], plan: Plan) -> list[Candidate]:
     return list(found.values())
 
 
-def proposed(plan: Plan) -> list[Candidate]:
-    """One build of each index, then a second of each, and so on. A library's scans come after its other builds."""
+def proposed(plan: Plan, counts_memory: bool = False) -> list[Candidate]:
+    """One build of each index, then a second of each, and so on.
+
+    A library's scans come after its other builds, unless memory counts: they may then be all that fits.
+    """
 
     def is_plain_scan(candidate: Candidate) -> bool:
-        return not candidate.knob and not plan.description_of(candidate.index, candidate.built).traits.exact
+        return (
+            not counts_memory
+            and not candidate.knob
+            and not plan.description_of(candidate.index, candidate.built).traits.exact
+        )
 
     by_index: dict[str, list[Candidate]] = {}
     for candidate in _of_tables(plan.experiment.index, plan):

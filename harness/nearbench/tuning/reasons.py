@@ -1,7 +1,7 @@
 """Why each build won or lost, in words."""
 
 from nearbench.base.text import figure, share
-from nearbench.report.texts import cost_text, outline
+from nearbench.report.texts import outline
 from nearbench.results.goal import Goal
 from nearbench.results.ranking import different, ratio
 from nearbench.results.result import Measured
@@ -26,9 +26,10 @@ def standing(result: Measured, qualified: list[Measured], goal: Goal) -> str:
 
 
 def outrun(result: Measured, rival: Measured, goal: Goal) -> str:
+    times = ratio(goal.cost(rival), goal.cost(result)).value
     return (
-        f"Lost, because it is too {_COSTLY[goal.objective]}: {cost_text(result, goal.objective)} at recall "
-        f"{share(result.answers.recall.value)}, against {cost_text(rival, goal.objective)} for {rival.point.name}."
+        f"Lost, because at recall {share(result.answers.recall.value)} it was already about {times:.1f} times as "
+        f"{_COSTLY[goal.objective]} as {rival.point.name}."
     )
 
 

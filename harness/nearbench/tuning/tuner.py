@@ -222,7 +222,7 @@ class Tuner:
     def search(self) -> None:
         """However it ends, `confirmed` and `fates` then say what became of every build."""
         try:
-            self._enter(proposed(self._plan))
+            self._enter(proposed(self._plan, self._goal.counts_memory))
             with closing(self._executor), progress.task(max(self._end - time.monotonic(), 0.001)) as task:
                 self._hold_race(task)
                 self._executor.deadline = self._end
