@@ -14,14 +14,19 @@ from nearbench.results.scores import ScoredRun
 from nearbench.workloads.filter import SHARE_SHORT
 
 _MOST_POINTS = 10  # beyond this, each index gets one line
+_ROUGHLY = "~"
 _MOST_REMARKS = 3
 _LONGEST_REMARK = 400
+
+
+def _is_partial(result: Measured) -> bool:
+    return result.answers.n_queries < result.answers.n_queries_total
 
 
 def _cells(group: Group, result: Measured) -> dict[str, str]:
     """By the name of their column."""
     answers = result.answers
-    cells = {"recall": f"{answers.recall.value:.3f}"}
+    cells = {"recall": f"{_ROUGHLY if _is_partial(result) else ''}{answers.recall.value:.3f}"}
     if group.quality == "accuracy":
         cells["acc."] = f"{answers.accuracy.value:.3f}"
     elif group.quality:
@@ -46,7 +51,7 @@ def _show_points(group: Group) -> None:
         firsts: dict[str, Measured] = {}
         for result in results:
             firsts.setdefault(result.point.index, result)
-        results = list(firsts.values())
+        results = [result for result in results if result in firsts.values() or result is group.scan]
     if section := section_of(group):
         table = section.table(group, results)
         places = [table.header.index(name) for name in section.in_brief]
@@ -56,6 +61,8 @@ def _show_points(group: Group) -> None:
         header = list(_cells(group, results[0]))
         rows = [[group.name(result), *_cells(group, result).values()] for result in results]
     show_table([heading, *header], rows, one_line_each=True)
+    if not section and any(map(_is_partial, results)):
+        show(f"{_ROUGHLY} Scored on only some of the queries; the report says how many.")
 
 
 def _show_remarks(group: Group) -> None:

@@ -95,8 +95,10 @@ class Dataset:
             width += f", sparse, with {figure(self.vectors.size / rows)} values in a row"
         parts = [f"{rows:,} rows and {self.queries.shape[0]:,} queries of {width}"]
         parts.append("no label" if self.labels is None else f"label: {self.label}" if self.label else "labelled")
-        if self.left_out:
-            parts.append(f"left out: {listed(self.left_out)}")
+        if self.id_column:
+            parts.append(f"ids: {self.id_column}")
+        if left_out := [name for name in self.left_out if name != self.id_column]:
+            parts.append(f"left out: {listed(left_out)}")
         return f"{self.name}: {'; '.join(parts + self.notes)}"
 
 

@@ -121,8 +121,9 @@ def _rivals(group: Group, found: Verdict, allowed: list[Measured], goal: Goal) -
     runner_up = next(iter(other_indexes + other_builds), None)
     sentences = [f"The runner-up is {describe(runner_up)}."] if runner_up else []
     if found.tied:
-        names = ["the runner-up" if tied is runner_up else group.name(tied) for tied in found.tied]
-        sentences.append(f"The winner ties with {listed(names, _MOST_NAMED)}.")
+        first = "the runner-up" if found.tied[0] is runner_up else group.name(found.tied[0])
+        more = f", and with {len(found.tied) - 1} more" if len(found.tied) > 1 else ""
+        sentences.append(f"The winner ties with {first}{more}.")
     return sentences + outside_note(
         winner, allowed, group, lambda result: "the runner-up" if result is runner_up else describe(result)
     )
@@ -162,5 +163,7 @@ def on_single_queries(group: Group, choice: Measured | None) -> list[str]:
     def describe(result: Measured) -> str:
         return f"{full_name(group, result)}, at {speed_text(result, 'latency')}"
 
-    outside = outside_note(winner, ranked(group.measured, goal), group, describe)
+    order = ranked(group.measured, goal)
+    has_outside = any(result.point.index not in group.in_house for result in order)  # or the answer has said so
+    outside = outside_note(winner, order, group, describe) if has_outside else []
     return [f"For one query at a time, the quickest is {describe(winner)}.", *outside]

@@ -85,7 +85,7 @@ def _page_point(group: Group, result: Result) -> PagePoint:
         family,
         series,
         title,
-        outline(result),
+        f"On {result.answers.n_queries:,} of {result.answers.n_queries_total:,} queries: {outline(result)}.",
         # A limit that is copied from a table must admit its own row.
         recall=max(recall, float(share(recall))) + RECALL_ROUNDING,
         bytes=min(memory, round(float(f"{memory:.3g}"))),

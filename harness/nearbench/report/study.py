@@ -39,16 +39,16 @@ def headline(study: Study) -> str:
                 f"Held out: {right.sum():,} of {len(right):,} right, {accuracy.value:.2%} "
                 f"(95% interval {accuracy.low:.2%} to {accuracy.high:.2%})."
             )
+    ties = table["tied_with_best"].sum() - 1
+    sentences.append(f"{ties} of the other {len(table) - 1} settings are about as good.")
+    if best["cv_score"] < table["cv_score"].max() - 1e-12:
+        sentences.append("Some score a little higher, within the noise, so the most usual settings were chosen.")
     if study.class_sizes and study.classes:
         commonest = int(np.argmax(study.class_sizes))
         accuracy_of_one = study.class_sizes[commonest] / sum(study.class_sizes)
         sentences.append(f'Baseline, always "{study.classes[commonest]}": {accuracy_of_one:.2%}.')
     if study.label_std is not None:
         sentences.append(f"Baseline, always the mean: RMSE {figure(study.label_std)}.")
-    ties = table["tied_with_best"].sum() - 1
-    sentences.append(f"{ties} of the other {len(table) - 1} settings cannot be told from it.")
-    if best["cv_score"] < table["cv_score"].max() - 1e-12:
-        sentences.append("It is the simplest within a standard error of the highest score.")
     return " ".join(sentences)
 
 
@@ -78,7 +78,7 @@ def _errors_text(setting: pd.Series, prefix: str) -> str:
 def _curves(rows: list[dict[str, Any]], error: str, chosen_k: int) -> Spec:
     """Lines with a band of one standard deviation over the folds."""
     x = number_axis("k", "k", log=True)
-    y = number_axis("error", error)
+    y = number_axis("error", error) | {"scale": {"zero": False}}  # padding would take it below 0
     x["axis"] = {"values": sorted({row["k"] for row in rows}), "labelOverlap": True}
     colours = [PALETTE[place] for place in (1, 7, 2, 3, 0)]
     colour = {"field": "curve", "type": "nominal", "sort": None, "scale": {"range": colours}}
@@ -137,7 +137,7 @@ def _tied_settings(study: Study) -> Table:
 def study_blocks(study: Study) -> list[Block]:
     repeated = f", repeated {study.repeats} times," if study.repeats > 1 else ""
     index = point_name(study.index, study.params)
-    method = f"{study.folds}-fold cross-validation{repeated} on the base rows, with {index}."
+    method = f"{study.folds}-fold cross-validation{repeated} on the rows that are not held out, with the index {index}."
     blocks: list[Block] = [
         Text(study.summary),
         Heading("The kNN study"),

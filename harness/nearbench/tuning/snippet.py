@@ -28,7 +28,10 @@ def _filter_lines(plan: Plan, workload: Filter, result: Measured) -> list[str]:
     if workload.where and not workload.depends_on_query:
         lines = [f"where = nearbench.rows_where(data, {workload.where!r})"]
     else:
-        lines = ["where = range(vectors.shape[0])  # put yours here, with one call for each distinct filter"]
+        lines = [
+            "# Each query has its own filter, so search once for each, with where = nearbench.rows_where(data, ...).",
+            "where = range(vectors.shape[0])  # this stand-in passes every row",
+        ]
     if plan.description_of(result.point.index, result.point.settings).traits.takes_attributes:
         lines.append("# It was measured with the database's own filter. Given only rows, as here, it overfetches.")
     return lines
