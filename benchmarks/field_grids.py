@@ -32,7 +32,8 @@ def grids(rows, columns):
             {"method": "hnsw", "bits": [7, 9], "ef_search": EFFORTS},
         ],
         "lorann": [
-            {"clusters": [few, some, many], "global_dim": [64, 128, 192, min(256, columns // 32 * 32)]} | reranked
+            {"clusters": [few, some, many], "global_dim": [64, 128, 192, min(256, max(32, columns // 32 * 32))]}
+            | reranked
         ],
         "scann": [{"leaves": [few, many], "span": [2, 4]} | reranked],
         "annoy": [
