@@ -13,7 +13,7 @@ import nearbench
 from conftest import FAKES, cli, fake, words
 from nearbench.worker.drivers.clients import send_queries
 from nearbench.worker.drivers.rates import Tally, narrowed_by_replay
-from queues import searched
+from queues import searched, served
 
 QUERIES = np.zeros((3, 2), np.float32)
 
@@ -55,6 +55,12 @@ def test_one_stall_counts_against_every_rate(clients, at_s):
         return np.where((at_s < due) & (due < at_s + 0.25), at_s + 0.25 - due, 0) + 0.001
 
     assert searched(np.random.default_rng(0), clients, 0.01, service, 1000 * clients)[0].estimate().value == 0
+
+
+def test_a_stall_at_the_end_of_a_trial_counts_in_full():
+    due = np.arange(1, 401) / 1000
+    trial = served(due, np.where(due == due[-1], 0.3, 0.0005), 1)
+    assert Tally.of(trial, 0.01).stalled_s == pytest.approx(0.29)
 
 
 def test_a_stall_delays_every_query_that_was_due_during_it():

@@ -30,17 +30,17 @@ class Tally:
     late: int = 0
     run_squares: int = 0  # the sum of the squared lengths of the runs of late queries
     seconds: float = 0
-    stalled_s: float = 0  # the time in which arrivals saw no query at all end within the limit
+    stalled_s: float = 0  # the time beyond the limit in which queries waited, and none at all ended
 
     @classmethod
     def of(cls, trial: Trial, limit_s: float) -> "Tally":
         late = np.flatnonzero(~trial.is_answered | (trial.latency_s > limit_s))
         runs = np.bincount((np.diff(late, prepend=0) > _RUN_GAP).cumsum())
         ends = np.sort(trial.ended)
-        is_stalled = ends[np.searchsorted(ends, trial.due[late]).clip(max=len(ends) - 1)] > trial.due[late] + limit_s
-        seconds = float(trial.due[-1])
-        stalled_s = seconds * int(is_stalled.sum()) / len(trial.due)
-        return cls(len(trial.due), len(late), int(np.square(runs).sum()), seconds, stalled_s)
+        # A stall counts in full, though the trial's arrivals may have ended soon after it began.
+        silent_s = ends - np.maximum(np.append(0, ends[:-1]), trial.due)
+        stalled_s = float((silent_s - limit_s).clip(min=0).sum())
+        return cls(len(trial.due), len(late), int(np.square(runs).sum()), float(trial.due[-1]), stalled_s)
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
