@@ -59,6 +59,13 @@ def test_only_contenders_get_every_query_and_a_listed_matrix_gets_them_all(run):
     assert nearbench.run("out/experiment.toml").n_queries.tolist() == [400] * 3
 
 
+def test_a_glance_cannot_show_a_recall_of_1(run):
+    results = run({"cost": [2.0, 20.0]})
+    glanced = results[results.n_queries < 400]
+    assert glanced.recall.tolist() == [1] and nearbench.best(results, recall=1).params == {"cost": 2.0}
+    assert "too few to show a recall of 1" in nearbench.best(glanced, recall=1).headline
+
+
 def test_a_pace_that_the_user_sets_holds_for_every_point(run):
     assert run({"cost": [2.0, 20.0]}, search_time=60).n_queries.tolist() == [400, 400]
 

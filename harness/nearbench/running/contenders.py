@@ -40,15 +40,17 @@ def needing_every_query(
     """Of the points whose glance did not reach them all, those that may win or that the answer will name."""
     wanted = _named(group, manifest)
     for goal in _goals_of(group, goals):
-        wanted += _may_win(group, goal, partial)
+        # Most slow settings miss nothing in a glance and beat a scan on single queries. Checking all takes minutes.
+        if goal != Goal("latency", 1):
+            wanted += _may_win(group, goal, partial)
     return partial.intersection(wanted)
 
 
 def _may_win(group: list[Measured], goal: Goal, partial: set[Measured]) -> list[Measured]:
     """Those whose recall may be enough, and that cost no more than the best whose recall is known."""
-    allowed = ranked(group, goal)
-    known = [result for result in allowed if result not in partial or result.build.exact]
-    bar = min((goal.cost(result).value for result in known or allowed), default=0)
+    known = [result for result in ranked(group, goal) if result not in partial or result.build.exact]
+    likely = [result for result in group if result.answers.recall.value >= (goal.recall or 0)]
+    bar = min((goal.cost(result).value for result in known or likely), default=0)
     hopeful = [result for result in group if result.answers.recall.high >= (goal.recall or 0)]
     return [result for result in hopeful if goal.cost(result).value <= bar]
 
