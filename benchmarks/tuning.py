@@ -1,6 +1,6 @@
 """`tune`, given an eleventh of a wide grid's time, beside that grid. Install the extra `all` first.
 
-Sections: packages, patches, pixels, mnist, sentences.
+Sections: packages, filtered, patches, pixels, mnist, sentences.
 """
 
 import json
@@ -134,9 +134,8 @@ def compare(title, dataset, cases):
 
 chosen(
     {
-        "packages": lambda: compare(
-            "14,000 x 384 embeddings", packages(), {None: [None, "9MB"], "size_kb < 100": [None]}
-        ),
+        "packages": lambda: compare("14,000 x 384 embeddings", packages(), {None: [None, "9MB"]}),
+        "filtered": lambda: compare("The same, under a filter", packages(), {"size_kb < 100": [None]}),
         "patches": lambda: compare("14,000 x 48 patches", patches(), {None: [None]}),
         "pixels": lambda: compare("14,000 x 5 pixels", pixels(), {None: [None]}),
         "mnist": lambda: compare("MNIST", {"source": "mnist"}, {None: [None]}),

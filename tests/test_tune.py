@@ -168,11 +168,18 @@ def test_every_build_behind_pca_is_one_that_can_exist():
         nearbench.create("faiss", **candidate.build_params, **candidate.searched).build(rows)
 
 
+def test_compact_builds_go_first_only_where_memory_is_tight():
+    plan = make_plan(load_experiment("clustered:2000x64", Options(index=["annoy", "faiss"])), "compact")
+    assert all("SQ8" in each.name or "x4fs" in each.name for each in proposed(plan, is_memory_tight=True)[:5])
+    assert [each.name for each in proposed(plan)[:2]] == ["annoy trees=30", "faiss IVF125,Flat"]
+
+
 def test_under_a_memory_limit_what_cannot_fit_is_never_built_in_full(capsys):
     indexes = [f"{FAKES}:Heavy", DIAL]
     tuned = nearbench.tune("uniform:12000x2", 0.5, max_memory="9MB", index=indexes, budget=600, holdout=60, **QUICK)
     tried = [line for line in capsys.readouterr().err.splitlines() if "%]" in line and "Heavy" in line]
-    assert tuned.index == DIAL and len(tried) == 1 and tried[0].endswith("on 3,000 rows")
+    assert tuned.index == DIAL, tuned.headline
+    assert len(tried) == 1 and tried[0].endswith("on 3,000 rows")
     assert "would break a limit" in Path("results/uniform-12000x2/report.html").read_text(encoding="utf-8")
 
 

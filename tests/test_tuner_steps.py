@@ -30,6 +30,12 @@ def test_confirming_turns_the_knob_up_and_never_down(needed, expected):
     assert trial.turn_knob({"n": 10}, only_up=True).params == {"n": expected}
 
 
+def test_one_slow_look_on_a_plateau_of_recall_does_not_end_a_trial():
+    costs = iter([1, 9])
+    trial = Trial(KNOB, lambda params: figures(0.95 if params["n"] > 60 else 0.5, next(costs, 1)), GOAL)
+    assert not trial.cheapest({"n": 20}).lack
+
+
 def test_a_build_that_is_too_slow_is_dropped_at_one_look():
     looks = []
     trial = Trial(KNOB, lambda params: looks.append(params) or figures(0.5, 3), GOAL, bar=1)
@@ -71,8 +77,12 @@ def order_of(marks, ours=""):
 
 
 def test_a_leader_goes_on_at_once_and_the_rest_wait_in_order():
-    costs = {"a": 5, "b": 7, "c": 1, "d": 6}
+    costs = {"a": 5, "b": 9, "c": 1, "d": 7}
     assert order_of({name: Mark(0, 0, cost) for name, cost in costs.items()}) == "aAbcCdDB"
+
+
+def test_a_build_within_the_noise_of_the_leader_goes_on_too():
+    assert order_of({"a": Mark(0, 0, 1), "b": Mark(0, 0, 1.1), "c": Mark(0, 0, 9)}) == "aAbBcC"
 
 
 def test_builds_that_would_not_fit_come_last_however_fast():

@@ -139,24 +139,26 @@ def _of_tables(tables: list[IndexSpec], plan: Plan) -> list[Candidate]:
     return list(found.values())
 
 
-def proposed(plan: Plan, counts_memory: bool = False) -> list[Candidate]:
-    """One build of each index, then a second of each, and so on.
+def _in_turns(candidates: list[Candidate]) -> list[Candidate]:
+    """One build of each index, then a second of each, and so on."""
+    by_index: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        by_index.setdefault(candidate.index, []).append(candidate)
+    return [candidate for turn in zip_longest(*by_index.values()) for candidate in turn if candidate]
 
-    A library's scans come after its other builds, unless memory counts: they may then be all that fits.
-    """
+
+def proposed(plan: Plan, is_memory_tight: bool = False) -> list[Candidate]:
+    """In the order in which to try them. A library's scans come last, and compact builds first if memory is tight."""
 
     def is_plain_scan(candidate: Candidate) -> bool:
-        return (
-            not counts_memory
-            and not candidate.knob
-            and not plan.description_of(candidate.index, candidate.built).traits.exact
-        )
+        return not candidate.knob and not plan.description_of(candidate.index, candidate.built).traits.exact
 
-    by_index: dict[str, list[Candidate]] = {}
-    for candidate in _of_tables(plan.experiment.index, plan):
-        by_index.setdefault(candidate.index, []).append(candidate)
-    orders = [sorted(candidates, key=is_plain_scan) for candidates in by_index.values()]
-    return [candidate for turn in zip_longest(*orders) for candidate in turn if candidate]
+    def is_compact(table: IndexSpec) -> bool:
+        return table.model_extra in plan.description_of(table.name, next(table.combinations())).compact
+
+    first = _of_tables(list(filter(is_compact, plan.experiment.index)), plan) if is_memory_tight else []
+    others = sorted(_of_tables(plan.experiment.index, plan), key=is_plain_scan)
+    return list({candidate.key: candidate for candidate in _in_turns(first) + _in_turns(others)}.values())
 
 
 def with_other_widths(plan: Plan, candidate: Candidate) -> list[Candidate]:

@@ -5,10 +5,11 @@ best one in FACTOR at its own. While none is, a new build enters. Any time that 
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nearbench.index.protocol import Settings
 from nearbench.tuning.candidates import Candidate
+from nearbench.tuning.trial import CLEARLY
 
 FACTOR = 4
 # On fewer rows than this, the cost of a call hides the differences between indexes.
@@ -69,11 +70,14 @@ class Race:
         return [rival.marks[stage] for rival in rivals if len(rival.marks) > stage]
 
     def _share_ahead(self, entrant: Entrant) -> float:
+        """Of its rivals, those that did clearly better."""
         marks = self.rival_marks(entrant)
-        return sum(mark < entrant.marks[-1] for mark in marks) / len(marks)
+        own = replace(entrant.marks[-1], cost=entrant.marks[-1].cost / CLEARLY)
+        return sum(mark < own for mark in marks) / len(marks)
 
-    def _merit(self, entrant: Entrant) -> tuple[float, float, float]:
-        return entrant.marks[-1].lack, entrant.marks[-1].excess, self._share_ahead(entrant)
+    def _merit(self, entrant: Entrant) -> tuple[float, ...]:
+        mark = entrant.marks[-1]
+        return mark.lack, mark.excess, self._share_ahead(entrant), mark.cost
 
     def _is_due(self, entrant: Entrant) -> bool:
         return entrant.marks[-1].meets_goal and self._share_ahead(entrant) < 1 / FACTOR

@@ -45,8 +45,14 @@ class Trial:
     def _is_in_vain(self, before: Found | None, found: Found) -> bool:
         """Of settings that fall short: whether turning the knob up cannot help."""
         recall = found.result.answers.recall.value
-        has_stalled = before and recall <= before.result.answers.recall.value and found.cost > 2 * before.cost
-        return bool(has_stalled) or recall == 1 or found.cost > CLEARLY * self.bar
+        if recall == 1 or found.cost > CLEARLY * self.bar:
+            return True
+        if not before or not self.candidate.filled:
+            return False
+        # By the knob too, for one interruption can double a cost.
+        knob = self.candidate.knob or ""
+        has_doubled = found.params[knob] >= 2 * before.params[knob] and found.cost > 2 * before.cost
+        return has_doubled and recall <= before.result.answers.recall.value
 
     def _bisect(self, start: Settings, only_up: bool) -> Found:
         """The lowest rung that is good enough, or else the last one seen."""

@@ -77,6 +77,12 @@ class Tuner:
     def _left(self) -> float:
         return self._deadline - time.monotonic()
 
+    @property
+    def _is_memory_tight(self) -> bool:
+        """Whether a plain copy of the rows would be too much."""
+        rows_bytes = 4 * self._problem.rows * self._problem.columns
+        return self._goal.objective == "memory" or (self._goal.max_memory or math.inf) < rows_bytes
+
     def _best_rival(self, entrant: Entrant) -> Measured | None:
         rivals = (each for each in self.qualified() if entrant.races_against(self._behind[each.point].entrant.is_ours))
         return next(rivals, None)
@@ -188,7 +194,7 @@ class Tuner:
                 continue
             rows = self._sizes[len(entrant.marks) - 1]
             rival = self._best_rival(entrant)
-            if rival and mark.cost > self._bar(entrant):
+            if rival and mark.cost > CLEARLY * self._bar(entrant):
                 fate = reasons.outrun_on_sample(rows, rival, self._goal)
             elif mark.lack:
                 fate = reasons.inaccurate_on_sample(rows)
@@ -222,7 +228,7 @@ class Tuner:
     def search(self) -> None:
         """However it ends, `confirmed` and `fates` then say what became of every build."""
         try:
-            self._enter(proposed(self._plan, self._goal.counts_memory))
+            self._enter(proposed(self._plan, self._is_memory_tight))
             with closing(self._executor), progress.task(max(self._end - time.monotonic(), 0.001)) as task:
                 self._hold_race(task)
                 self._executor.deadline = self._end

@@ -43,6 +43,7 @@ class Description:
     search: dict[str, str] = field(default_factory=dict)
     traits: Traits = Traits()
     proposals: list[list[Settings]] = field(default_factory=list)  # for each shape
+    compact: list[Settings] = field(default_factory=list)  # those of them that came from `propose_compact`
     inventory: Inventory | None = None
     # The parent adds these.
     source: str = ""  # a hash of the adapter's file, and of the loose files that it imports
@@ -61,6 +62,7 @@ def describe_adapter(name: str, values: list[Settings], shapes: list[Shape]) -> 
         search=_defaults(signature.search),
         traits=signature.traits,
         proposals=[_proposals(signature, shape) for shape in shapes],
+        compact=[settings for shape in shapes for settings in _compact(signature, shape)],
         inventory=take_inventory(signature.adapter.__module__, signature.traits.variables),
     )
 
@@ -86,8 +88,13 @@ def _proposals(signature: Signature, shape: Shape) -> list[Settings]:
     if shape.kind == "sparse":
         return adapter.propose_sparse(*arguments) if issubclass(adapter, ProposingSparse) else [{}]
     proposals = adapter.propose(*arguments) if issubclass(adapter, Proposing) else [{}]
-    if shape.extras == "compact" and issubclass(adapter, ProposingCompact):
-        return adapter.propose_compact(*arguments) + proposals
     if shape.extras == "shrinking" and issubclass(adapter, ProposingShrinking):
         return proposals + adapter.propose_shrinking(*arguments)
-    return proposals
+    return proposals + _compact(signature, shape)
+
+
+def _compact(signature: Signature, shape: Shape) -> list[Settings]:
+    is_wanted = shape.extras == "compact" and shape.kind == "dense" and shape.metric in signature.traits.metrics
+    if is_wanted and issubclass(signature.adapter, ProposingCompact):
+        return signature.adapter.propose_compact(shape.rows, shape.dimensions, shape.metric, shape.k)
+    return []
