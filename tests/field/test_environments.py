@@ -58,7 +58,7 @@ def test_two_versions_share_a_chart_and_are_installed_once(experiment, capfd):
     assert results.status.eq("ok").all() and results.recall.eq(1).all()
     assert json.loads(results.params[1]) == {"requires": [OLD_FAISS], "rerank": 0}
     assert ["faiss-cpu 1.13.0;" in versions for versions in results.versions] == [False, True, True]
-    assert f'"series": "faiss ({OLD_FAISS})"' in Path("results/matrix/report.html").read_text(encoding="utf-8")
+    assert f'"series":"faiss ({OLD_FAISS})"' in Path("results/matrix/report.html").read_text(encoding="utf-8")
     capfd.readouterr()
     assert nearbench.run(matrix).qps.tolist() == results.qps.tolist()
     nearbench.run(matrix, force=True)

@@ -1,10 +1,8 @@
 """Saving and loading the libraries of the extra `all`, beyond the promise `same_after_loading`."""
 
 import shutil
-import subprocess
 import tarfile
 from pathlib import Path
-from textwrap import dedent
 
 import numpy as np
 import pytest
@@ -13,9 +11,7 @@ from scipy import sparse
 import nearbench
 from nearbench.base.cache import cache_folder
 from nearbench.index.columns import Column, Condition
-from nearbench.index.registry import find_signature
 from nearbench.index.where import Where
-from nearbench.running.environments import environment_for, python_of
 
 ROWS = np.random.default_rng(0).laplace(size=(900, 16)).astype(np.float32)
 QUERIES = np.random.default_rng(1).laplace(size=(20, 16)).astype(np.float32)
@@ -40,39 +36,6 @@ OTHERS = [
     ("lancedb", {"method": "ivf_rq", "lists": 4, "probes": 1}),
     ("lancedb", {"method": "ivf_pq", "lists": 4, "probes": 1}),
 ]
-# The start of a script for a library that has an environment of its own.
-PRELUDE = """
-import os
-import numpy as np
-from nearbench import load_index
-from nearbench.index.facade import create
-
-rows = np.load("rows.npy")
-
-def reloaded(index, queries):
-    def answers(index):
-        return index.search(queries, 10).tolist(), index.search_where(queries, 10, np.arange(0, 600, 3)).tolist()
-
-    expected = answers(index)
-    index.save("saved")
-    assert answers(index) == expected
-    index.close()
-    folder = f"moved{len(os.listdir())}"
-    os.rename("saved", folder)
-    assert not [name for name in os.listdir(f"{folder}/index") if name.endswith(".pkl")]
-    with open(f"{folder}/index/scann_docids.pkl", "w") as planted:
-        planted.write("to unpickle this would be an error")
-    loaded = load_index(folder, 1)
-    assert answers(loaded) == expected
-    return loaded
-"""
-
-
-def run_in_environment(name, script):
-    np.save("rows.npy", ROWS)
-    python = python_of(environment_for(name, (), find_signature(name).traits.requires))
-    done = subprocess.run([python, "-c", PRELUDE + dedent(script)], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
 
 
 def contents(folder):
@@ -175,37 +138,45 @@ def test_chroma_saves_no_pickle():
         assert not [name for name in archive.getnames() if "pickle" in name]
 
 
-@pytest.mark.parametrize(("name", "params"), [("scann", "probes=4"), ("diskann", "degree=16, complexity=10")])
+def reloaded(index, queries):
+    def its_answers(index):
+        return index.search(queries, K).tolist(), index.search_where(queries, K, np.arange(0, 600, 3)).tolist()
+
+    expected = its_answers(index)
+    with index:
+        folder = moved(index, f"moved{len(list(Path().iterdir()))}")
+        assert its_answers(index) == expected
+    assert not list(folder.rglob("*.pkl"))
+    (folder / "index/scann_docids.pkl").write_text("to unpickle this would be an error")
+    loaded = nearbench.load_index(folder, 1)
+    assert its_answers(loaded) == expected
+    return loaded
+
+
+@pytest.mark.parametrize(("name", "params"), [("scann", {"probes": 4}), ("diskann", {"degree": 16, "complexity": 10})])
 def test_in_its_own_environment_it_is_saved_with_and_without_changes(name, params):
     """DiskANN's own `save` damages a dynamic index from which nothing was deleted."""
-    script = f"""
-        index = create("{name}", {params})
-        index.build(rows, "cosine", 1)
-        reloaded(reloaded(index, rows[:20]), rows[:20])
+    queries = ROWS[:20]
+    index = nearbench.create(name, **params)
+    index.build(ROWS, "cosine", 1)
+    reloaded(reloaded(index, queries), queries).close()
 
-        index = create("{name}", {params})
-        index.expect_updates(len(rows))
-        index.build(rows[:600], "cosine", 1)
-        index = reloaded(index, rows[:20])
-        index.insert(np.arange(600, 800), rows[600:800])
-        index = reloaded(index, rows[:20])
-        index.delete(np.arange(0, 600, 20))
-        index = reloaded(index, rows[:20])
-        index.insert(np.arange(800, 900), rows[800:])
-        assert (index.search(rows[600:], 50)[:, 0] == np.arange(600, 900)).mean() > 0.9
-    """
-    run_in_environment(name, script)
+    index = nearbench.create(name, **params)
+    index.expect_updates(len(ROWS))
+    index.build(ROWS[:600], "cosine", 1)
+    index = reloaded(index, queries)
+    index.insert(np.arange(600, 800), ROWS[600:800])
+    index = reloaded(index, queries)
+    index.delete(np.arange(0, 600, 20))
+    with reloaded(index, queries) as index:
+        index.insert(np.arange(800, 900), ROWS[800:])
+        assert (index.search(ROWS[600:], 50)[:, 0] == np.arange(600, 900)).mean() > 0.9
 
 
+@pytest.mark.parametrize("metric", ["cosine", "inner_product"])
 @pytest.mark.parametrize("name", ["kannolo", "seismic"])
-def test_in_its_own_environment_it_saves_sparse_rows(name):
-    script = f"""
-        from scipy.sparse import csr_array
-
-        rows = csr_array(np.insert(np.maximum(rows + 1, 0), 3, 0, axis=1))  # one column is unused
-        for metric in ("cosine", "inner_product"):
-            index = create("{name}")
-            index.build(rows, metric, 1)
-            reloaded(reloaded(index, rows[:20]), rows[:20])
-    """
-    run_in_environment(name, script)
+def test_in_its_own_environment_it_saves_sparse_rows(name, metric):
+    rows = sparse.csr_array(np.insert(np.maximum(ROWS + 1, 0), 3, 0, axis=1))  # one column is unused
+    index = nearbench.create(name)
+    index.build(rows, metric, 1)
+    reloaded(reloaded(index, rows[:20]), rows[:20]).close()
