@@ -176,7 +176,8 @@ def test_compact_builds_go_first_only_where_memory_is_tight():
 
 def test_under_a_memory_limit_what_cannot_fit_is_never_built_in_full(capsys):
     indexes = [f"{FAKES}:Heavy", DIAL]
-    tuned = nearbench.tune("uniform:12000x2", 0.5, max_memory="9MB", index=indexes, budget=600, holdout=60, **QUICK)
+    options = QUICK | {"search_time": 10, "holdout": 60}  # time for every query, however slow the machine
+    tuned = nearbench.tune("uniform:12000x2", 0.5, max_memory="9MB", index=indexes, budget=600, **options)
     tried = [line for line in capsys.readouterr().err.splitlines() if "%]" in line and "Heavy" in line]
     assert tuned.index == DIAL, tuned.headline
     assert len(tried) == 1 and tried[0].endswith("on 3,000 rows")
