@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import nearbench
-from common import header, publish, row
 
 ROWS, COLUMNS = 1_000_000, 96
 INDEXES = [("linear", {}), ("cells", {}), ("faiss", {"factory": "Flat"})]
@@ -26,6 +25,8 @@ def time_loading(folder: str) -> None:
 
 
 def main() -> None:
+    from common import header, publish, row  # here, or the first load would find some of its imports done
+
     rows = np.random.default_rng(0).standard_normal((ROWS, COLUMNS), np.float32)
     header(
         "Index", "MB", "Save, s", "First load, ms", "Its first search, ms", "Second load, ms", "Its first search, ms"
