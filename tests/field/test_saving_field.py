@@ -47,8 +47,8 @@ def moved(index, folder):
     return Path("saved").rename(folder)
 
 
-def answers(index):
-    return index.search(QUERIES, K).tolist(), index.search_where(QUERIES, K, np.arange(0, 600, 3)).tolist()
+def answers(index, queries=QUERIES):
+    return index.search(queries, K).tolist(), index.search_where(queries, K, np.arange(0, 600, 3)).tolist()
 
 
 @pytest.mark.parametrize(("name", "params"), [*CHANGING, *OTHERS], ids=str)
@@ -139,17 +139,14 @@ def test_chroma_saves_no_pickle():
 
 
 def reloaded(index, queries):
-    def its_answers(index):
-        return index.search(queries, K).tolist(), index.search_where(queries, K, np.arange(0, 600, 3)).tolist()
-
-    expected = its_answers(index)
+    expected = answers(index, queries)
     with index:
         folder = moved(index, f"moved{len(list(Path().iterdir()))}")
-        assert its_answers(index) == expected
+        assert answers(index, queries) == expected
     assert not list(folder.rglob("*.pkl"))
     (folder / "index/scann_docids.pkl").write_text("to unpickle this would be an error")
     loaded = nearbench.load_index(folder, 1)
-    assert its_answers(loaded) == expected
+    assert answers(loaded, queries) == expected
     return loaded
 
 

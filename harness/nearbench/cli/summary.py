@@ -19,14 +19,10 @@ _MOST_REMARKS = 3
 _LONGEST_REMARK = 400
 
 
-def _is_partial(result: Measured) -> bool:
-    return result.answers.n_queries < result.answers.n_queries_total
-
-
 def _cells(group: Group, result: Measured) -> dict[str, str]:
     """By the name of their column."""
     answers = result.answers
-    cells = {"recall": f"{_ROUGHLY if _is_partial(result) else ''}{answers.recall.value:.3f}"}
+    cells = {"recall": f"{_ROUGHLY if answers.is_partial else ''}{answers.recall.value:.3f}"}
     if group.quality == "accuracy":
         cells["acc."] = f"{answers.accuracy.value:.3f}"
     elif group.quality:
@@ -61,7 +57,7 @@ def _show_points(group: Group) -> None:
         header = list(_cells(group, results[0]))
         rows = [[group.name(result), *_cells(group, result).values()] for result in results]
     show_table([heading, *header], rows, one_line_each=True)
-    if not section and any(map(_is_partial, results)):
+    if not section and any(result.answers.is_partial for result in results):
         show(f"{_ROUGHLY} Scored on only some of the queries; the report says how many.")
 
 

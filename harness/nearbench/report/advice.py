@@ -153,17 +153,16 @@ def _cautions(group: Group, named: Measured) -> list[str]:
 def on_single_queries(group: Group, choice: Measured | None) -> list[str]:
     """A sentence to follow the usual answer, which is for batches."""
     goal = Goal("latency", USUAL_RECALL)
-    found = verdict(group.measured, goal)
-    if not found or "latency" not in group.objectives or busy_warning(ranked(group.measured, goal)):
+    order = ranked(group.measured, goal)
+    if not order or "latency" not in group.objectives or busy_warning(order):
         return []
-    winner = found.winner
+    winner = order[0]
     if winner is choice:
         return ["The winner is also the quickest for one query at a time."]
 
     def describe(result: Measured) -> str:
         return f"{full_name(group, result)}, at {speed_text(result, 'latency')}"
 
-    order = ranked(group.measured, goal)
     has_outside = any(result.point.index not in group.in_house for result in order)  # or the answer has said so
     outside = outside_note(winner, order, group, describe) if has_outside else []
     return [f"For one query at a time, the quickest is {describe(winner)}.", *outside]

@@ -121,7 +121,7 @@ class Goal:
             if recall.value >= self.recall:
                 words += ", as there are too few queries to show more"
             misses.append(Miss("recall", words, _error_ratio(judged, self.recall)))
-        elif self.recall == 1 and not result.build.exact and result.answers.n_queries < result.answers.n_queries_total:
+        elif self.recall == 1 and not result.build.exact and result.answers.is_partial:
             words = f"it was scored on only {result.answers.n_queries:,} queries, too few to show a recall of 1"
             misses.append(Miss("recall", words, _error_ratio(recall.low, 1)))
         accuracy = result.answers.accuracy.value

@@ -56,8 +56,7 @@ class Contest:
             self._scored[point] = score(entry_for(point), outcome, truth)
             if is_reused and self._scored[point].speed.n_rounds >= FEWEST_ROUNDS:
                 self._settled.add(point)
-            answers = self._scored[point].answers
-            if outcome.is_glance and answers.n_queries < answers.n_queries_total:
+            if outcome.is_glance and self._scored[point].answers.is_partial:
                 self._partial.add(point)
             self._truths[point] = truth
             if outcome.saving:

@@ -85,6 +85,10 @@ class Answers:
     last_checkpoint: Answers | None = None  # of a runbook
     worst: list[BadQuery] = field(default_factory=list)
 
+    @property
+    def is_partial(self) -> bool:
+        return self.n_queries < self.n_queries_total
+
 
 @dataclass(frozen=True)
 class Calls:
