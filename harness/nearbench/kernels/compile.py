@@ -11,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event, types
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from nearbench.base import metrics
@@ -32,12 +33,18 @@ def _cache_for(folder: Path) -> Path:
     return cache_folder("kernels") / digest(numba.__version__, *(path.read_bytes() for path in sorted(sources)))
 
 
-class _MendingCache(FunctionCache):
-    """A file that was cut short is compiled again, where numba's own cache would raise."""
+class _KernelCache(FunctionCache):
+    """It differs from numba's own in two ways.
+
+    A file that was cut short is compiled again. And a load does not first set up the whole compiler, which
+    takes longer than the load itself.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # numba's own functions inside a kernel may name its symbols
         try:
-            return super().load_overload(signature, context)
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
         except (EOFError, pickle.UnpicklingError):
             self.flush()
             return None
@@ -49,7 +56,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     before = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = before or str(_cache_for(Path(function.__code__.co_filename).parent))
     try:
-        compiled._cache = _MendingCache(function)
+        compiled._cache = _KernelCache(function)
     finally:
         numba.config.CACHE_DIR = before
     _kernels.append(compiled)
