@@ -14,11 +14,9 @@ ONE_AT_A_TIME = threading.Lock()
 class InlineWorker:
     log = ""
 
-    def __init__(
-        self, threads=None, max_memory=None, descriptors=(), on_wait=None, secrets=(), environment=None, blas=""
-    ):
+    def __init__(self, threads=None, max_memory=None, inputs=None, on_wait=None, secrets=(), environment=None, blas=""):
         assert not environment, "an environment needs a real process"
-        self.bench, self.alive, self.secrets = Bench(None), True, set(secrets)
+        self.bench, self.alive, self.secrets = Bench(None, inputs), True, set(secrets)
 
     def call(self, request, arguments, reply, patience):
         with ONE_AT_A_TIME:

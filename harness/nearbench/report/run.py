@@ -16,6 +16,7 @@ from nearbench.results.scores import ScoredRun, score_manifest
 from nearbench.results.store import Store
 from nearbench.results.table import run_table
 from nearbench.running.journal import Journal
+from nearbench.running.launchers import sharing_launchers
 from nearbench.running.loading import load_experiment
 from nearbench.running.options import OneOrMany, Options
 from nearbench.running.plan import make_plan
@@ -36,6 +37,7 @@ class Interrupted(KeyboardInterrupt):
         self.finished = finished
 
 
+@sharing_launchers()
 def run_experiment(
     source: Any, out: str | os.PathLike[str] | None, options: Options, force: bool, scheduler: str | None
 ) -> Finished:

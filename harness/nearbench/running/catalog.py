@@ -20,6 +20,7 @@ from nearbench.index.registry import installed
 from nearbench.index.settings import Wrappers, requirements_in
 from nearbench.results.outcome import Software
 from nearbench.running.environments import check_requirements, environment_for, with_kernels
+from nearbench.running.launchers import sharing_launchers
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.running.software import fingerprint, still_current
 from nearbench.worker.describe import Description, Shape
@@ -53,6 +54,7 @@ class _Kept:
     software: Software
 
 
+@sharing_launchers()
 def describe(values: dict[Edition, list[Settings]], shapes: Sequence[Shape] = ()) -> dict[Edition, Description]:
     """Describe each index, check its `values`, and get its proposals for each shape."""
     found = {}
@@ -76,7 +78,9 @@ def describe_one(edition: Edition, values: list[Settings], shapes: Sequence[Shap
         if still_current([kept.software])[0]:
             return kept.description
     try:
-        worker = Worker(secrets=secrets_in(values), environment=environment_for(name, edition.requires))
+        environment = environment_for(name, edition.requires)
+        # With a job's usual threads, so that the two share a launcher.
+        worker = Worker(available_cores(), secrets=secrets_in(values), environment=environment)
     except WorkerError as error:
         return Description(trouble=error.trouble)
     with worker:

@@ -1,12 +1,11 @@
 """A worker process as its parent sees it: limits, a bounded log, and an end that leaves nothing behind."""
 
+import math
 import os
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
 from typing import Any, Self
@@ -19,29 +18,16 @@ from nearbench.base.progress import COMPILING, progress
 from nearbench.base.record import decode
 from nearbench.base.secrets import hide_text
 from nearbench.base.text import size
-from nearbench.results.outcome import KERNEL_VARIABLE
-from nearbench.running.cores import cores_for
-from nearbench.running.environments import python_of
-from nearbench.worker.inventory import OWN_ENVIRONMENT
+from nearbench.running.launchers import Origin, hold_launcher
 from nearbench.worker.job import Environment, Status, Trouble
+from nearbench.worker.launching import INTERRUPT_S
 
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-)
 _LOG_END_BYTES = 32_000
 _LONGEST_ERROR = 1000
 _COMPILING_S = 60
-# How long an adapter's `close` may take when it is asked between two requests, and when it must interrupt one.
+_LAUNCHING_S = 60
+# How long an adapter's `close` may take when it is asked between two requests.
 _CLOSE_S = 10
-_INTERRUPT_S = 2
-# The guard leads the worker's process group, and ends that group when our end of its pipe closes.
-# That happens however we die, and whatever the worker is stuck in.
-_GUARD = f"trap '' TERM; read _; kill -s TERM 0; sleep {_INTERRUPT_S}; kill -s KILL 0"
 
 
 class WorkerError(Exception):
@@ -65,19 +51,6 @@ def read_reply[Reply](kind: type[Reply], content: bytes, secrets: Iterable[str])
     return result  # type: ignore[return-value]
 
 
-def _variables(threads: int, environment: Environment | None, blas_kernel: str) -> dict[str, str]:
-    variables = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-    variables.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask sets it for its workers, and it slows allocation
-    if blas_kernel:
-        variables[KERNEL_VARIABLE] = blas_kernel
-    if environment:
-        variables.pop("PYTHONPATH", None)
-        variables[OWN_ENVIRONMENT] = "1"
-    else:
-        variables["PYTHONPATH"] = os.pathsep.join(str(path or ".") for path in sys.path)
-    return variables
-
-
 class _Log:
     """The start and the end of all that a worker printed."""
 
@@ -99,20 +72,23 @@ class _Log:
 
 
 class Worker:
-    """With `threads`, it is pinned to that many cores. `on_wait` is called while it works, and may raise to stop it."""
+    """With `threads`, it is pinned to that many cores. `on_wait` is called while it works, and may raise to stop it.
+
+    `inputs` is the descriptor of a job's input file.
+    """
 
     def __init__(
         self,
         threads: int | None = None,
         max_memory: float | None = None,
-        descriptors: tuple[int, ...] = (),
+        inputs: int | None = None,
         on_wait: Callable[[], None] | None = None,
         secrets: Iterable[str] = (),
         environment: Environment | None = None,
         blas_kernel: str = "",
     ) -> None:
         try:
-            python = python_of(environment)
+            origin = Origin.of(threads, environment, blas_kernel)
         except Failure as error:
             raise WorkerError("failed", str(error)) from None
         self.alive = True
@@ -123,25 +99,33 @@ class Worker:
         self._log = _Log()
         self._is_working = False
         self._has_compiled = False
-        self._guard = subprocess.Popen(["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0)
-        self._channel, theirs = Pipe()
-        cores = cores_for(threads) if threads else []
-        with theirs:
-            self._process = subprocess.Popen(
-                [python, "-uPm", "nearbench.worker", str(theirs.fileno()), *map(str, cores)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=_variables(threads or 1, environment, blas_kernel),
-                pass_fds=(theirs.fileno(), *descriptors),
-                process_group=self._guard.pid,
-            )
-        assert self._process.stdout
-        self._output = self._process.stdout
-        os.set_blocking(self._output.fileno(), False)
-        self._watched = psutil.Process(self._process.pid)
+        self._exit_code: int | None = None
         self._children: list[psutil.Process] = []
         self._children_seen = time.monotonic()
+        with ExitStack() as held:
+            self._launch(origin, inputs, held)
+            self._held = held.pop_all()
+
+    def _launch(self, origin: Origin, inputs: int | None, held: ExitStack) -> None:
+        launcher = hold_launcher(origin)
+        held.callback(launcher.release)
+        self._lifeline, their_lifeline = Pipe()
+        self._channel, their_channel = Pipe()
+        self._output, their_output = Pipe(duplex=False)
+        for ours in (self._lifeline, self._channel, self._output):
+            held.enter_context(ours)
+        os.set_blocking(self._output.fileno(), False)
+        try:
+            with their_lifeline, their_channel, their_output:
+                descriptors = [their_lifeline.fileno(), their_channel.fileno(), their_output.fileno()]
+                launcher.launch(descriptors if inputs is None else [*descriptors, inputs])
+            if not self._lifeline.poll(_LAUNCHING_S):
+                raise WorkerError("timeout", f"starting Python took over {_LAUNCHING_S} s")
+            self._guard, pid = self._lifeline.recv()
+            self._watched = psutil.Process(pid)
+        except EOFError, ConnectionError, psutil.NoSuchProcess:
+            printed = hide_text(launcher.printed() + self._read_output().decode(errors="replace"), self.secrets)
+            raise WorkerError("failed", f"the worker could not start: {printed[-_LONGEST_ERROR:].strip()}") from None
 
     @property
     def log(self) -> str:
@@ -162,7 +146,7 @@ class Worker:
 
     def _await_reply(self, patience: Patience) -> None:
         deadline = time.monotonic() + patience.seconds
-        sources: list[Any] = [self._channel, self._output]
+        sources = [self._channel, self._output]
         while self._channel not in (ready := wait(sources, 0.025)):
             if self._output in ready:
                 output = self._read_output()
@@ -172,7 +156,7 @@ class Worker:
                     self._has_compiled = True
                     progress.say_compiling()
                     deadline += _COMPILING_S
-            if self._process.poll() is not None and not self._channel.poll():
+            if self._has_exited() and not self._channel.poll():
                 raise EOFError
             self.check_memory(self._resident())
             if self._on_wait:
@@ -211,10 +195,11 @@ class Worker:
         return output
 
     def _death(self) -> WorkerError:
-        self._await_exit(_INTERRUPT_S)
+        self._await_exit(INTERRUPT_S)
         self.has_to_close = False
         self.stop()
-        code = self._process.returncode
+        code = self._exit_code
+        assert code is not None
         if code >= 0:
             return WorkerError("failed", f"the worker exited with code {code}")
         message = f"the worker died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
@@ -222,11 +207,18 @@ class Worker:
             message += "; the system may have run out of memory"
         return WorkerError("failed", message)
 
+    def _has_exited(self, within_s: float = 0) -> bool:
+        if self._exit_code is None and self._lifeline.poll(within_s):
+            try:
+                self._exit_code = self._lifeline.recv()
+            except EOFError, ConnectionError:  # the guard ignores gentler signals
+                self._exit_code = -signal.SIGKILL
+        return self._exit_code is not None
+
     def _await_exit(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while self._process.poll() is None and time.monotonic() < deadline:
+        while not self._has_exited(0.002) and time.monotonic() < deadline:
             self._read_output()  # or a full pipe would hold it up
-            time.sleep(0.002)
 
     def stop(self) -> None:
         """Let it close its index, and then kill it with all that it started."""
@@ -236,21 +228,21 @@ class Worker:
         self._find_children()
         try:
             if self.has_to_close:
-                self._process.terminate()
-                self._await_exit(_INTERRUPT_S if self._is_working else _CLOSE_S)
+                with suppress(psutil.Error):
+                    self._watched.terminate()
+                self._await_exit(INTERRUPT_S if self._is_working else _CLOSE_S)
         finally:
             self._kill()
 
     def _kill(self) -> None:
-        os.killpg(self._guard.pid, signal.SIGKILL)
-        for process in (self._watched, *self._children):  # any that left the group
-            with suppress(psutil.Error):
-                process.kill()
-        self._process.wait()
-        self._guard.communicate()
-        self._read_output()
-        self._output.close()
-        self._channel.close()
+        with self._held:
+            for process in (self._watched, *self._children):  # some may have left the guard's group
+                with suppress(psutil.Error):
+                    process.kill()
+            self._await_exit(math.inf)
+            with suppress(OSError):  # the group may be gone
+                os.killpg(self._guard, signal.SIGKILL)
+            self._read_output()
 
     def __enter__(self) -> Self:
         return self

@@ -173,12 +173,11 @@ class Session:
     def _load(self, first_step: Step) -> Worker:
         """A new worker that has imported the index."""
         job = self.job
-        descriptor = self._inputs.fileno()
         secrets = secrets_in([job.settings.params, first_step.settings.params])
         worker = Worker(
             job.threads,
             job.limits.max_memory,
-            (descriptor,),
+            self._inputs.fileno(),
             self._on_wait,
             secrets,
             job.environment,
@@ -188,7 +187,7 @@ class Session:
         worker.has_to_close = False
         seconds = min(_START_UP_S, self.deadline - time.monotonic())
         importing = Patience(seconds, f"importing the index took over {_START_UP_S} s")
-        worker.has_to_close = worker.call("load", (job, descriptor), Traits, importing).closes
+        worker.has_to_close = worker.call("load", (job,), Traits, importing).closes
         self._take_inventory()  # now, in case the build kills the worker
         return worker
 

@@ -29,6 +29,7 @@ from nearbench.results.store import Store, latest_shown
 from nearbench.results.table import run_table
 from nearbench.running.experiment import Experiment, IndexSpec, as_list
 from nearbench.running.journal import Journal
+from nearbench.running.launchers import sharing_launchers
 from nearbench.running.loading import load_experiment
 from nearbench.running.machine import machine_lock
 from nearbench.running.options import OneOrMany, Options
@@ -119,6 +120,7 @@ def _headline(run: ScoredRun, tuning: Tuning, goal: Goal) -> str:
     return " ".join(["No index could be measured.", *first, *filter(None, [run.shortfall()])])
 
 
+@sharing_launchers()
 def run_tuner(source: Any, out: str | os.PathLike[str] | None, options: Options, goal: Goal, budget: Any) -> Tuned:
     budget_s = parsed("the budget", parse_seconds, budget)
     deadline = time.monotonic() + budget_s

@@ -32,8 +32,9 @@ _WARM_UP_ROWS = 300
 
 
 class Bench:
-    def __init__(self, cores: list[int] | None) -> None:
+    def __init__(self, cores: list[int] | None, inputs: int | None) -> None:
         self._cores = cores
+        self._inputs = inputs  # the descriptor of a job's input file
         self._open = ExitStack()  # every index that must be closed
         self._has_throwaway = False
 
@@ -94,8 +95,9 @@ class Bench:
             ids = self._hosted.search(queries, k, **params)
         return Searched(ids, perf_counter() - began)
 
-    def load(self, job: Job, descriptor: int) -> Traits:
-        mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    def load(self, job: Job) -> Traits:
+        assert self._inputs is not None
+        mapping = mmap.mmap(self._inputs, 0, access=mmap.ACCESS_READ)
         np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE].max()  # page faults are not the index's
         signature = find_signature(job.index)
         self._traits = signature.traits

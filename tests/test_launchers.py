@@ -1,0 +1,88 @@
+"""Workers are forked from a process that has imported the harness, and must be as good as new."""
+
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+import nearbench
+from conftest import is_gone, wait_until
+from nearbench.running.launchers import sharing_launchers
+from nearbench.running.process import Patience, Worker, WorkerError
+from nearbench.worker.describe import Description
+
+pytestmark = pytest.mark.processes
+
+WITNESS = """
+import os, signal
+import numpy as np
+import psutil
+
+class Witness:
+    def __init__(self, how: str = ""):
+        self.how = how
+
+    def build(self, vectors, metric, threads):
+        if len(vectors) > 300:
+            launcher = psutil.Process().parent().ppid()
+            with open("seen.txt", "a") as seen:
+                print(os.getpid(), launcher, hasattr(np, "touched"), os.environ.get("MARK"), file=seen)
+            np.touched = True
+            if self.how == "ends its group":
+                os.killpg(0, signal.SIGKILL)
+
+    def search(self, queries, k):
+        return np.tile(np.arange(k), (len(queries), 1))
+"""
+
+
+@pytest.fixture
+def witness(experiment):
+    Path("witness.py").write_text(WITNESS)
+
+    def run(*ways):
+        results = nearbench.run(experiment({"name": "witness.py:Witness", "how": ways}, source="digits"), force=True)
+        seen = [line.split() for line in Path("seen.txt").read_text().splitlines()]
+        Path("seen.txt").unlink()
+        return results, *zip(*seen, strict=True)
+
+    return run
+
+
+def test_the_workers_of_a_run_share_a_launcher_and_nothing_else(witness):
+    results, workers, launchers, touched, _ = witness("a", "ends its group", "b")
+    assert results.status.tolist() == ["ok", "failed", "ok"] and "SIGKILL" in results.error[1]
+    assert len(set(workers)) == 3 and len(set(launchers)) == 1 and set(touched) == {"False"}
+    assert not psutil.pid_exists(int(launchers[0]))
+
+
+def test_a_worker_sees_the_variables_of_its_own_moment(witness, monkeypatch):
+    with sharing_launchers():
+        for mark in ("one", "two"):
+            monkeypatch.setenv("MARK", mark)
+            assert witness("a")[-1] == (mark,)
+
+
+def test_a_launcher_that_died_is_replaced(witness):
+    with sharing_launchers():
+        first = int(witness("a")[2][0])
+        os.kill(first, signal.SIGKILL)
+        wait_until(lambda: is_gone(first))
+        results, _, launchers, *_ = witness("a")
+    assert results.status.tolist() == ["ok"] and launchers != (str(first),)
+
+
+def test_a_python_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "nonsense")
+    with pytest.raises(WorkerError, match="(?s)could not start.*PYTHONHASHSEED"):
+        Worker()
+
+
+def test_a_harness_that_cannot_be_imported_shows_in_the_log(tmp_path, monkeypatch):
+    Path("numpy.py").write_text("raise ImportError('built for another Python')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Worker() as worker, pytest.raises(WorkerError, match="exited with code 1"):
+        worker.call("describe", ("linear", [], []), Description, Patience(60, ""))
+    assert "built for another Python" in worker.log
