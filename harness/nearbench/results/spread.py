@@ -41,11 +41,15 @@ class _Fit:
 def _fit(logs: Array) -> _Fit:
     """`logs` has a row for each point and a column for each round, with NaN where a point sat out."""
     drifts = np.zeros(logs.shape[1])
+    took_part = np.isfinite(logs).astype(float)
+    timings = took_part.sum(axis=1)
+    entrants = took_part.sum(axis=0)
+    point_totals = np.nansum(logs, axis=1)
+    round_totals = np.nansum(logs, axis=0)
     for _ in range(_SWEEPS):  # least squares, by fitting rows and columns in turn
-        levels = np.nanmean(logs - drifts, axis=1)
-        drifts = np.nanmean(logs - levels[:, None], axis=0)
+        levels = (point_totals - took_part @ drifts) / timings
+        drifts = (round_totals - levels @ took_part) / entrants
     squares = np.square(logs - levels[:, None] - drifts)
-    timings = np.isfinite(logs).sum(axis=1)
     degrees = int(timings.sum()) - len(levels) - len(drifts) + 1
     drift = max(Z * _LEAST_DRIFT, student_t(len(drifts) - 1) * float(drifts.std(ddof=1)))
     if degrees < 1:  # one point alone: all that varies counts as drift

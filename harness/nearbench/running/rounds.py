@@ -44,6 +44,9 @@ class Contest:
         self._most_rounds = most_rounds
         self._most_s = max(most_s, _LEAST_ALLOWED_S)  # for the rounds of any one point
         self._scored: dict[Point, Measured] = {}
+        # `results` is asked for far more often than the scores change.
+        self._spread: dict[Point, Measured] = {}
+        self._spread_from: list[Measured] = []
         self._truths: dict[Point, Truth] = {}
         self._settled: set[Point] = set()  # those that get no more rounds, whatever the others show
         self._attempts: Counter[Point] = Counter()
@@ -63,7 +66,11 @@ class Contest:
                 self._saved_builds.add(point.build_key)
 
     def results(self) -> dict[Point, Measured]:
-        return dict(zip(self._scored, with_spread(list(self._scored.values())), strict=True))
+        scored = list(self._scored.values())
+        if scored != self._spread_from:
+            self._spread_from = scored
+            self._spread = dict(zip(self._scored, with_spread(scored), strict=True))
+        return self._spread
 
     def announce_leaders(self) -> None:
         """For each question, whenever the answer so far has changed."""

@@ -1,5 +1,6 @@
 """A fingerprint of the software behind a measurement, and whether that software is still the same."""
 
+import email
 import os
 import platform
 import re
@@ -26,11 +27,19 @@ def _distribution(name: str, environment: str) -> metadata.Distribution | None:
     return next(iter(metadata.distributions(name=name, path=_path(environment))), None)
 
 
+@cache
+def _stated_version(package_metadata: str) -> str | None:
+    """It holds the package's whole README, which is too slow to parse for every worker."""
+    return email.message_from_string(package_metadata)["Version"]
+
+
 def _version(name: str, environment: str) -> str | None:
     if name == "python":
         return python_version_in(environment) if environment else platform.python_version()
     distribution = _distribution(name, environment)
-    return distribution.version if distribution else None
+    if not distribution:
+        return None
+    return _stated_version(distribution.read_text("METADATA") or "") or distribution.version
 
 
 def _installation(name: str, environment: str) -> str | None:
