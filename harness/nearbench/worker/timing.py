@@ -126,7 +126,9 @@ class Stopwatch:
             while len(probes) < _PROBES and (len(probes) < 2 or sum(probes) < 2 * repeat_time):
                 probes.append(self._batch(part)[0])
         began = perf_counter() - first_s
-        shortest = min(repeat_time, max(repeat_time / 4, SHORTEST_WATCH_S))
+        shortest = repeat_time / 4
+        if repeat_time >= SHORTEST_WATCH_S:  # so that a busy machine shows
+            shortest = max(shortest, SHORTEST_WATCH_S)
         while True:
             estimate = time_interval(np.array(seconds), np.array(probes))
             median = estimate.value
