@@ -133,10 +133,10 @@ def test_workers_that_start_together_fail_apart():
 
 def test_ctrl_c_ends_workers_that_are_still_warming_up():
     hanging = "import os, time\nfakes.BadBuild.build = lambda *_: (open(f'pid-{os.getpid()}', 'w'), time.sleep(600))\n"
-    Path("mine.py").write_text(SEVERAL_BUILDS.format(ways=["", "fine"]) + hanging)
+    Path("mine.py").write_text(SEVERAL_BUILDS.format(ways=["", "a", "b", "c", "d"]) + hanging)
     Path("fakes.py").write_text(FAKES.read_text())
     run = subprocess.Popen([*COMMAND, "run", "iris", "--index", "mine.py:Mine"], stderr=subprocess.PIPE, text=True)
-    wait_until(lambda: len(list(Path().glob("pid-*"))) == min(2, available_cores()))
+    wait_until(lambda: len(list(Path().glob("pid-*"))) == min(5, available_cores()))
     run.send_signal(signal.SIGINT)
     assert "Traceback" not in run.communicate(timeout=60)[1] and run.returncode == 130
     wait_until(lambda: all(is_gone(int(path.name[4:])) for path in Path().glob("pid-*")))

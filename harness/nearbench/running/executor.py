@@ -23,7 +23,9 @@ Receiver = Callable[[Point, Outcome], None]
 _AFFORDABLE_BUILD_S = 1.0
 # The share of the memory that waiting workers may hold.
 _SHARE_FOR_WAITING = 0.25
-_MOST_STARTING = 4
+# Workers that are started together: enough to keep the cores busy, if each may take this much before its build.
+_MOST_STARTING = 16
+_STARTED_WORKER_BYTES = 300_000_000
 
 
 class Executor(Protocol):
@@ -68,8 +70,7 @@ def build_name(point: Point) -> str:
 def _get_ready(sessions: list[Session], first_steps: list[Step], pool: ThreadPoolExecutor) -> None:
     new = {session: step for session, step in zip(sessions, first_steps, strict=True) if not session.build}
     if len(new) > 1:
-        for starting in [pool.submit(session.get_ready, step) for session, step in new.items()]:
-            starting.result()
+        list(pool.map(Session.get_ready, new.keys(), new.values()))  # an error here cancels those not yet begun
 
 
 class LocalExecutor:
@@ -103,10 +104,11 @@ class LocalExecutor:
     ) -> None:
         # On small data, starting workers is most of a proposed matrix's time.
         are_glances = all(points[0].step.pace.is_glance for points in builds)
-        at_once = min(available_cores(), _MOST_STARTING) if are_glances else 1
+        affordable = max(1, int(_SHARE_FOR_WAITING * memory_limit() / _STARTED_WORKER_BYTES))
+        at_once = min(_MOST_STARTING, affordable) if are_glances else 1
         for batch in batched(builds, at_once, strict=False):
             # The pool closes last: closing a session is what ends its thread after Ctrl-C.
-            with ThreadPoolExecutor(at_once) as pool, ExitStack() as stack:
+            with ThreadPoolExecutor(available_cores()) as pool, ExitStack() as stack:
                 sessions = [stack.enter_context(self._session_for(points[0])) for points in batch]
                 _get_ready(sessions, [points[0].step for points in batch], pool)
                 for session, points in zip(sessions, batch, strict=True):

@@ -13,7 +13,7 @@ from typing import IO, Self
 from nearbench.base.hashing import digest
 from nearbench.base.secrets import secrets_in
 from nearbench.index.signature import Traits
-from nearbench.results.outcome import KERNEL_VARIABLE, Outcome
+from nearbench.results.outcome import KERNEL_VARIABLE, Outcome, Software
 from nearbench.running.blas import better_kernel
 from nearbench.running.machine import machine_lock, this_machine
 from nearbench.running.process import Patience, Worker, WorkerError
@@ -59,7 +59,7 @@ class Session:
         self._blas_key = digest(job.index, job.environment, os.environ.get(KERNEL_VARIABLE))
         self._blas_kernel = _blas_kernels.get(self._blas_key, "")
         self._inventory = Inventory()
-        self._software = fingerprint(self._inventory)
+        self._software: Software | None = None  # of that inventory
 
     def __enter__(self) -> Self:
         self._held.enter_context(machine_lock())
@@ -78,6 +78,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        self.deadline = -math.inf  # for a thread that is still in `get_ready`
         self._held.close()
 
     def measure(self, steps: list[Step], quietly: bool = True) -> Iterator[Outcome]:
@@ -141,6 +142,8 @@ class Session:
             self._warm_up(first_step)
         except WorkerError as error:
             self._early_error = error
+        if time.monotonic() > self.deadline:
+            self._stop_worker()
 
     def _built_worker(self, first_step: Step) -> Worker:
         if error := self._early_error:
@@ -197,10 +200,11 @@ class Session:
                 inventory = self._worker.call("inventory", (), Inventory, _INVENTORY)
                 if inventory != self._inventory:
                     self._inventory = inventory
-                    self._software = fingerprint(inventory)
+                    self._software = None
 
     def _outcome(self, trouble: Trouble | None) -> Outcome:
         self._take_inventory()
+        self._software = self._software or fingerprint(self._inventory)
         return Outcome(
             status=trouble.status if trouble else "ok",
             error=trouble.error if trouble else None,
