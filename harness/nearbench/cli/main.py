@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -40,6 +42,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a label that the terminal cannot show is no reason to fail
+    atexit.register(gc.freeze)  # collecting the libraries' objects on the way out would take a fifth of a second
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="nearbench")
