@@ -165,6 +165,16 @@ def test_a_load_that_fails_stands_beside_the_answer_and_fails_diff(experiment):
     assert "the header" in cli("diff", "old", "new").stdout
 
 
+@pytest.mark.processes
+def test_a_save_that_hangs_is_named(experiment):
+    Path("fakes.py").write_text(FAKES.read_text())
+    Path("mine.py").write_text(
+        "import fakes, time\nclass Mine(fakes.Saved):\n    def save(self, *_): time.sleep(600)\n"
+    )
+    results = nearbench.run(experiment({"name": "mine.py:Mine"}, timeout=3))
+    assert "saving and loading it failed with the timeout of 3 s" in nearbench.best(results).headline
+
+
 def test_build_makes_tunes_winner_with_the_sources_row_numbers():
     table = pd.DataFrame(ROWS[:400, :3] * [1, 1000, 0.01], columns=list("abc")).assign(size=ROWS[:400, 5] > 0)
     table.astype({"size": int}).to_csv("table.csv", index=False)

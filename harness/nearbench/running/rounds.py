@@ -53,6 +53,7 @@ class Contest:
         self._saved_builds: set[str] = set()  # or tried
         self._partial: set[Point] = set()  # their glance did not reach every query
         self._announced: set[Measured] = set()
+        self._deadline = math.inf  # what it cuts short is no fault of an index
 
     def enter(self, point: Point, outcome: Outcome, truth: Truth, is_reused: bool = False) -> None:
         if outcome.status == "ok":
@@ -111,8 +112,9 @@ class Contest:
         def receive(variant: Point, outcome: Outcome) -> None:
             point = originals[variant]
             self._partial.remove(point)
-            del self._scored[point]
-            self._saved_builds.discard(point.build_key)
+            replaced = self._scored.pop(point)
+            if replaced.saving or replaced.saving_error:
+                self._saved_builds.discard(point.build_key)
             self._journal.add(point, outcome)
             self.enter(point, outcome, self._truths[point])
 
@@ -151,6 +153,7 @@ class Contest:
 
     def hold_rounds(self, executor: Executor, task: Task, deadline: float = math.inf) -> None:
         """A round is begun only if one as long as the last would end by `deadline`."""
+        self._deadline = deadline
         occasion = uuid4().hex[:8]
         last_s = 0.0
         for number in count(1):
@@ -203,5 +206,5 @@ class Contest:
         self._saved_builds.add(point.build_key)
         if outcome.status == "ok":
             self._journal.add_saving(point, machine, SavingCosts.of(outcome.phases[0]), None)
-        elif outcome.status == "failed":
+        elif outcome.status != "unsupported" and time.monotonic() < self._deadline:
             self._journal.add_saving(point, machine, None, outcome.error)
