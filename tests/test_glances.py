@@ -59,6 +59,11 @@ def test_only_contenders_get_every_query_and_a_listed_matrix_gets_them_all(run):
     assert nearbench.run("out/experiment.toml").n_queries.tolist() == [400] * 3
 
 
+def test_a_setting_that_only_overshoots_its_builds_best_gets_no_rounds(run):
+    results = run({"cost": [0.01, 0.011]}, {"cost": 0.012, "share": 0.9})
+    assert [rounds > 0 for rounds in results.n_rounds] == [True, False, True]
+
+
 def test_a_glance_cannot_show_a_recall_of_1(run):
     results = run({"cost": [2.0, 20.0]})
     glanced = results[results.n_queries < 400]

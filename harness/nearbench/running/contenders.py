@@ -64,13 +64,26 @@ def _named(group: list[Measured], manifest: Manifest) -> list[Measured]:
     return [*(order[:1] or [USUAL_GOAL.closest(group)]), *others[:1], *outside[:1], *scans]
 
 
+def _without_overshoots(order: list[Measured]) -> list[Measured]:
+    """Of points in order of cost, leave out a build's settings that pay more for as much recall, or more.
+
+    They could win only if the cheaper setting's rounds show it to be slower, and then they come first here.
+    """
+    kept: list[Measured] = []
+    for result in order:
+        cheaper = [other for other in kept if other.build_key == result.build_key]
+        if all(result.answers.recall.value < other.answers.recall.value for other in cheaper):
+            kept.append(result)
+    return kept
+
+
 def _unsettled(order: list[Measured], goal: Goal) -> list[Measured]:
     """Of points in order of cost, those whose place at the top is still in doubt."""
     if not order:
         return []
     leader = order[0]
     reach = _WITHIN_REACH * goal.cost(leader).value
-    in_reach = [result for result in order if goal.cost(result).value <= reach]
+    in_reach = _without_overshoots([result for result in order if goal.cost(result).value <= reach])
     unsettled = [result for result in in_reach if result.speed.n_rounds < FEWEST_ROUNDS]
     for rival in ties_with(leader, in_reach, goal):
         if goal.is_speed and ratio(goal.cost(leader), goal.cost(rival)).high > _CLOSE_ENOUGH:
