@@ -182,3 +182,20 @@ def test_a_list_of_values_must_all_be_held():
     tags = pd.DataFrame({"tags": [["a", "b"], ["a"], ["b", "c", "a"], [], None]})
     data = nearbench.load_dataset(np.eye(5), attributes=tags, holdout=0)
     assert nearbench.rows_where(data, "['a', 'b'] in tags").tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("small_ids", [0, 5000])
+@pytest.mark.parametrize("owner", [2**63 + 2, 2**64 - 1, 2**100])
+def test_long_ids_in_a_text_file_stay_apart(tmp_path, small_ids, owner):
+    owners = [number % 7 for number in range(small_ids)] + [owner - 1, owner] * 3
+    path = tmp_path / "rows.csv"
+    path.write_text("owner,x,y\n" + "".join(f"{each},{row}.5,0.25\n" for row, each in enumerate(owners)))
+    data = nearbench.load_dataset(path, columns=["x", "y"], holdout=0)
+    expected = [row for row, each in enumerate(owners) if each == owner]
+    assert nearbench.rows_where(data, f"owner == '{owner}'").tolist() == expected
+    if owner < 2**64:
+        for where in (f"owner == {owner}", f"owner in [{owner}]", f"owner > {owner - 1}"):
+            assert nearbench.rows_where(data, where).tolist() == expected
+    else:
+        with pytest.raises(nearbench.InputError, match="holds text"):
+            nearbench.rows_where(data, f"owner == {owner}")

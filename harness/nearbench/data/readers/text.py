@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -150,20 +151,31 @@ def _parse(path: Path, reading: Reading, mark: str | None, types: dict[str, Any]
             ),
         )
 
+    def read_inferring(source: Path, skipped: int) -> Any:
+        """For a file whose later rows differ from the first. An id past int64 would make floats of its column."""
+        texts = {name: kind for name, kind in types.items() if kind == pa.string()}
+        table = read(source, skipped, texts)
+        rounded = [name for name, kind in types.items() if kind == pa.int64() and _may_be_rounded(table[name])]
+        return read(source, skipped, texts | dict.fromkeys(rounded, pa.string())) if rounded else table
+
     with ExitStack() as stack:
         source = path
         if reading.dialect is ALIGNED:
             source = stack.enter_context(scratch_copy(path, "spaced.csv"))
             with source.open("w", encoding="utf-8") as file:
                 file.writelines(reading.dialect.lines(path))
-        for given in (types, {name: kind for name, kind in types.items() if kind == pa.string()}):
+        for attempt in (partial(read, types=types), read_inferring):
             with suppress(pa.ArrowInvalid):
-                table = read(source, reading.lines_before, given)
+                table = attempt(source, reading.lines_before)
                 if all(column.null_count == len(column) for column in table.columns[reading.needed :]):
                     return table
         source = stack.enter_context(scratch_copy(path, "even.csv"))
         _write_even_rows(path, reading, source)
-        return read(source, 0, given)
+        return read_inferring(source, 0)
+
+
+def _may_be_rounded(whole_numbers: Any) -> bool:
+    return whole_numbers.type == pa.float64() and pc.max(pc.abs(whole_numbers)).as_py() >= 2**53
 
 
 def _write_even_rows(path: Path, reading: Reading, target: Path) -> None:

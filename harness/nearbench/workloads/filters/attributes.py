@@ -23,6 +23,7 @@ from nearbench.index.columns import EMPTY, Column
 from nearbench.workloads.filters.grammar import unquoted
 
 _LABEL = "label"
+_LONG_ID = r"[-+]?\d{16,}"
 _PRINTED_LIST = r"(?s)\[.*\]"
 _PRINTED_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|[^\s,\[\]]+""")
 
@@ -75,8 +76,11 @@ class Attribute:
         if self.kind != "text" or kind_of(self.items) != Kind.NUMBER:
             return self
         texts = cells.without_missing(self.items)
-        with suppress(pa.ArrowInvalid):
-            return Attribute(self.name, texts.cast(pa.int64()), self.lengths, reading="numbers")
+        for whole in (pa.int64(), pa.uint64()):
+            with suppress(pa.ArrowInvalid):
+                return Attribute(self.name, texts.cast(whole), self.lengths, reading="numbers")
+        if cells.count(cells.matches(texts, _LONG_ID)):  # as floats, neighbouring ids would be one
+            return self
         try:
             return Attribute(self.name, cells.parse_numbers(texts, self.mark), self.lengths, reading="numbers")
         except cells.BadCell as bad:
