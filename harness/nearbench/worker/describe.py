@@ -55,14 +55,15 @@ def describe_adapter(name: str, values: list[Settings], shapes: list[Shape]) -> 
         signature = find_signature(name)
     except UnknownIndex as error:
         return Description(mistake=Mistake(0, str(error)))
+    compact = [_compact(signature, shape) for shape in shapes]
     return Description(
         mistake=_first_mistake(signature, values),
         summary=(inspect.getdoc(signature.adapter) or "").partition("\n")[0],
         build=_defaults(signature.build),
         search=_defaults(signature.search),
         traits=signature.traits,
-        proposals=[_proposals(signature, shape) for shape in shapes],
-        compact=[settings for shape in shapes for settings in _compact(signature, shape)],
+        proposals=[_proposals(signature, shape) + more for shape, more in zip(shapes, compact, strict=True)],
+        compact=[settings for more in compact for settings in more],
         inventory=take_inventory(signature.adapter.__module__, signature.traits.variables),
     )
 
@@ -90,7 +91,7 @@ def _proposals(signature: Signature, shape: Shape) -> list[Settings]:
     proposals = adapter.propose(*arguments) if issubclass(adapter, Proposing) else [{}]
     if shape.extras == "shrinking" and issubclass(adapter, ProposingShrinking):
         return proposals + adapter.propose_shrinking(*arguments)
-    return proposals + _compact(signature, shape)
+    return proposals
 
 
 def _compact(signature: Signature, shape: Shape) -> list[Settings]:
