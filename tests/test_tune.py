@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from nearbench.running.loading import load_experiment
 from nearbench.running.options import Options
 from nearbench.running.plan import make_plan
 from nearbench.running.session import Session
+from nearbench.tuning.builds import KeptBuild
 from nearbench.tuning.candidates import proposed, with_other_widths
 from nearbench.worker.drivers.search import SearchStep
 from nearbench.worker.job import Job, Limits
@@ -207,3 +209,37 @@ def test_a_deadline_ends_even_an_import():
     Path("data").write_bytes(bytes(8))
     with Path("data").open("rb") as data, Session(job, data, deadline=time.monotonic() + 0.5) as session:
         assert next(session.measure([SearchStep(1, SearchSettings(), Pace(1, 1))])).status == "timeout"
+
+
+SLOWING = """
+import os, fakes
+
+class Slowing(fakes.Brute):
+    def search(self, queries, k, *, effort=1):
+        seconds = len(queries) * float(os.environ["COST"])
+        os.environ["FAKE_CLOCK"] = repr(float(os.environ["FAKE_CLOCK"]) + seconds)
+        return super().search(queries, k)
+"""
+
+
+def test_the_winner_is_recorded_on_the_queries_that_confirmed_it(experiment, monkeypatch):
+    """There is time for about 50 of them, and two thirds of that could not show the target."""
+    Path("slowing.py").write_text(SLOWING)
+    monkeypatch.setenv("FAKE_CLOCK", "0")
+    monkeypatch.setenv("COST", "0.01")
+    monkeypatch.setattr("nearbench.worker.timing.perf_counter", lambda: float(os.environ["FAKE_CLOCK"]))
+    record = KeptBuild.record
+
+    def on_a_slower_machine(*arguments):
+        monkeypatch.setenv("COST", "0.015")
+        return record(*arguments)
+
+    monkeypatch.setattr(KeptBuild, "record", on_a_slower_machine)
+    path = experiment({"name": "slowing.py:Slowing", "effort": [1, 2]}, source="digits", search_time=0.505)
+    tuned = nearbench.tune(path, 0.92)
+    assert tuned.params == {"effort": 1} and tuned.results.n_queries[0] <= 50
+
+
+def test_the_code_for_a_share_of_the_rows_does_not_speak_of_a_filter_for_each_query():
+    code = nearbench.tune("digits", 0.9, index="linear", keep=0.1, rounds=0, repeat_time=0.005).code
+    assert "keep 10% of the rows" in code and "Each query" not in code

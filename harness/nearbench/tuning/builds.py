@@ -96,7 +96,8 @@ class KeptBuild:
 
     def record(self, params: Settings, queries: range, journal: Journal, contest: Contest) -> Measured:
         """A full measurement, which is stored and may be timed again."""
-        pace = Pace(self._search_time, self._plan.experiment.repeat_time, queries.start, queries.stop)
+        # With twice a look's time, it reaches every query that the look did, even if the machine has slowed.
+        pace = Pace(2 * self._search_time, self._plan.experiment.repeat_time, queries.start, queries.stop)
         point = self._point(params, pace)
         outcome = self._checked(self._measure([point], quietly=True)[0])
         journal.add(point, outcome)

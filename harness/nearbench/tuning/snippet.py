@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nearbench.base.text import percent
 from nearbench.results.code import nearbench_code
 from nearbench.results.result import Measured
 from nearbench.running.plan import Plan
@@ -28,8 +29,11 @@ def _filter_lines(plan: Plan, workload: Filter, result: Measured) -> list[str]:
     if workload.where and not workload.depends_on_query:
         lines = [f"where = nearbench.rows_where(data, {workload.where!r})"]
     else:
+        advice = "Each query has its own filter, so search once for each, with"
+        if workload.keep:
+            advice = f"It was tuned on filters that keep {percent(workload.keep)} of the rows. Make your own with"
         lines = [
-            "# Each query has its own filter, so search once for each, with where = nearbench.rows_where(data, ...).",
+            f"# {advice} where = nearbench.rows_where(data, ...).",
             "where = range(vectors.shape[0])  # this stand-in passes every row",
         ]
     if plan.description_of(result.point.index, result.point.settings).traits.takes_attributes:

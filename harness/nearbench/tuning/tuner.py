@@ -161,11 +161,14 @@ class Tuner:
             params = quick.params if quick else entrant.candidate.searched
             if quick and rival and quick.cost > CLEARLY * bar:
                 raise Abandoned(reasons.outrun(quick.result, rival, self._goal))
+            queries = self._confirming
             if quick and entrant.candidate.knob:
                 # Recall rises with the knob, so the first rung that passes keeps the interval's meaning.
-                confirming = replace(trial, look=partial(build.look, queries=self._confirming), goal=self._goal)
-                params = confirming.turn_knob(params, only_up=True).params
-            result = build.record(params, self._confirming, self._journal, self._contest)
+                confirming = replace(trial, look=partial(build.look, queries=queries), goal=self._goal)
+                confirmed = confirming.turn_knob(params, only_up=True)
+                params = confirmed.params
+                queries = queries[: confirmed.result.answers.n_queries]  # as many as there was time for
+            result = build.record(params, queries, self._journal, self._contest)
             build.let_wait(result, self._executor, self._contest)
         cost = self._goal.cost(result).value
         self.confirmed.append(result)
