@@ -62,6 +62,7 @@ def test_only_contenders_get_every_query_and_a_listed_matrix_gets_them_all(run):
 def test_a_setting_that_only_overshoots_its_builds_best_gets_no_rounds(run):
     results = run({"cost": [0.01, 0.011]}, {"cost": 0.012, "share": 0.9})
     assert [rounds > 0 for rounds in results.n_rounds] == [True, False, True]
+    assert nearbench.run("out/experiment.toml", "listed").n_rounds.all()
 
 
 def test_a_glance_cannot_show_a_recall_of_1(run):

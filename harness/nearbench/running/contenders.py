@@ -1,5 +1,7 @@
 """Which points of a group are worth more measuring."""
 
+import math
+
 from nearbench.results.goal import Goal
 from nearbench.results.manifest import Manifest
 from nearbench.results.ranking import USUAL_GOAL, ranked, ratio, ties_with
@@ -20,7 +22,7 @@ def leaders(group: list[Measured], goals: list[Goal]) -> list[Measured]:
     return [leader for goal in _goals_of(group, goals) for leader in ranked(group, goal)[:1]]
 
 
-def needing_a_round(group: list[Measured], goals: list[Goal]) -> list[Measured]:
+def needing_a_round(group: list[Measured], goals: list[Goal], proposed: set[Measured]) -> list[Measured]:
     if not group[0].workload.has_rounds:
         return []
     wanted = [result for result in group if result.speed.busy]
@@ -30,7 +32,7 @@ def needing_a_round(group: list[Measured], goals: list[Goal]) -> list[Measured]:
         goals = [Goal(goal.objective) for goal in goals]
         wanted += _unsettled([max(group, key=lambda result: result.answers.recall.value)], Goal())
     for goal in goals:
-        wanted += _unsettled(ranked(group, goal), goal)
+        wanted += _unsettled(_without_overshoots(ranked(group, goal), proposed), goal)
     return wanted
 
 
@@ -64,16 +66,19 @@ def _named(group: list[Measured], manifest: Manifest) -> list[Measured]:
     return [*(order[:1] or [USUAL_GOAL.closest(group)]), *others[:1], *outside[:1], *scans]
 
 
-def _without_overshoots(order: list[Measured]) -> list[Measured]:
-    """Of points in order of cost, leave out a build's settings that pay more for as much recall, or more.
+def _without_overshoots(order: list[Measured], proposed: set[Measured]) -> list[Measured]:
+    """Of points in order of cost, leave out a build's proposed settings that pay more for as much recall, or more.
 
     They could win only if the cheaper setting's rounds show it to be slower, and then they come first here.
     """
-    kept: list[Measured] = []
+    kept = []
+    lowest_recalls: dict[str, float] = {}  # of each build's points so far
     for result in order:
-        cheaper = [other for other in kept if other.build_key == result.build_key]
-        if all(result.answers.recall.value < other.answers.recall.value for other in cheaper):
+        recall = result.answers.recall.value
+        lowest = lowest_recalls.get(result.build_key, math.inf)
+        if recall < lowest or result not in proposed:
             kept.append(result)
+        lowest_recalls[result.build_key] = min(lowest, recall)
     return kept
 
 
@@ -83,7 +88,7 @@ def _unsettled(order: list[Measured], goal: Goal) -> list[Measured]:
         return []
     leader = order[0]
     reach = _WITHIN_REACH * goal.cost(leader).value
-    in_reach = _without_overshoots([result for result in order if goal.cost(result).value <= reach])
+    in_reach = [result for result in order if goal.cost(result).value <= reach]
     unsettled = [result for result in in_reach if result.speed.n_rounds < FEWEST_ROUNDS]
     for rival in ties_with(leader, in_reach, goal):
         if goal.is_speed and ratio(goal.cost(leader), goal.cost(rival)).high > _CLOSE_ENOUGH:

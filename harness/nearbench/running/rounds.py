@@ -93,7 +93,10 @@ class Contest:
     def contenders(self) -> list[Point]:
         """The points that need another round."""
         results = self.results()
-        wanted = {result for group in comparable(results.values()) for result in needing_a_round(group, self._goals)}
+        proposed = {result for point, result in results.items() if point.is_proposed}
+        wanted = set()
+        for group in comparable(results.values()):
+            wanted.update(needing_a_round(group, self._goals, proposed))
         return [point for point, result in results.items() if result in wanted and self._can_afford(point, result)]
 
     def _to_complete(self) -> list[Point]:
