@@ -2,6 +2,9 @@
 
 import os
 import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -9,6 +12,7 @@ import pytest
 
 import nearbench
 from conftest import is_gone, wait_until
+from nearbench.running.checks import run_checks
 from nearbench.running.launchers import sharing_launchers
 from nearbench.running.process import Patience, Worker, WorkerError
 from nearbench.worker.describe import Description
@@ -86,3 +90,43 @@ def test_a_harness_that_cannot_be_imported_shows_in_the_log(tmp_path, monkeypatc
     with Worker() as worker, pytest.raises(WorkerError, match="exited with code 1"):
         worker.call("describe", ("linear", [], []), Description, Patience(60, ""))
     assert "built for another Python" in worker.log
+
+
+def describes_annoy():
+    with Worker() as worker:
+        return "trees" in worker.call("describe", ("annoy", [], []), Description, Patience(60, "")).build
+
+
+def test_a_default_timeout_of_sockets_does_not_end_a_launcher():
+    socket.setdefaulttimeout(5)
+    try:
+        with sharing_launchers():
+            assert all(describes_annoy() for _ in range(4))
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+def test_a_launcher_may_print_any_amount(monkeypatch):
+    monkeypatch.setenv("PYTHONVERBOSE", "1")
+    assert describes_annoy()
+
+
+def test_one_thread_may_stop_a_worker_for_which_another_waits():
+    def wait_for(worker):
+        with suppress(WorkerError, OSError):
+            worker.call("describe", ("slow.py:Slow", [], []), Description, Patience(60, ""))
+
+    Path("slow.py").write_text("import time\nopen('importing', 'w').close()\ntime.sleep(600)")
+    with sharing_launchers(), ThreadPoolExecutor(2) as pool:
+        for _ in range(20):
+            worker = Worker()
+            waiting = pool.submit(wait_for, worker)
+            wait_until(Path("importing").exists)
+            Path("importing").unlink()
+            pool.submit(worker.stop).result(30)
+            waiting.result(30)
+
+
+@pytest.mark.alone
+def test_the_restart_of_blas_in_a_forked_worker_is_not_blamed_on_an_index():
+    assert [checked.failure for checked in run_checks("kdtree", {}, ["threads"])] == [None]

@@ -4,12 +4,14 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from nearbench.base.cache import cache_folder
 from nearbench.results.outcome import KERNEL_VARIABLE
 from nearbench.running.cores import cores_for
 from nearbench.running.environments import python_of
@@ -57,26 +59,27 @@ class Launcher:
     def __init__(self, origin: Origin) -> None:
         self.holders = 0
         self._requests, theirs = socket.socketpair()
+        for end in (self._requests, theirs):
+            end.setblocking(True)  # whatever default timeout the program has set
+        self._output = tempfile.TemporaryFile(dir=cache_folder("scratch"))  # noqa: SIM115 (`release` closes it)
         with theirs:
             self._process = subprocess.Popen(
                 [origin.python, "-uPm", "nearbench.worker", str(theirs.fileno()), *map(str, origin.cores)],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
+                stdout=self._output,
                 stderr=subprocess.STDOUT,
                 env=dict(origin.variables),
                 pass_fds=(theirs.fileno(),),
                 process_group=0,  # Ctrl-C is for the parent alone
             )
-        assert self._process.stdout
-        self._output = self._process.stdout
-        os.set_blocking(self._output.fileno(), False)
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def printed(self) -> str:
-        return (self._output.read() or b"").decode(errors="replace")
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace")
 
     def launch(self, descriptors: list[int]) -> None:
         socket.send_fds(self._requests, [b"."], descriptors)

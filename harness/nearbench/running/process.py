@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -100,6 +101,7 @@ class Worker:
         self._is_working = False
         self._has_compiled = False
         self._exit_code: int | None = None
+        self._listening = threading.Lock()  # one thread may stop a worker for which another waits
         self._children: list[psutil.Process] = []
         self._children_seen = time.monotonic()
         with ExitStack() as held:
@@ -198,6 +200,7 @@ class Worker:
         self._await_exit(INTERRUPT_S)
         self.has_to_close = False
         self.stop()
+        self._await_exit(math.inf)  # another thread may still be stopping it
         code = self._exit_code
         assert code is not None
         if code >= 0:
@@ -208,11 +211,12 @@ class Worker:
         return WorkerError("failed", message)
 
     def _has_exited(self, within_s: float = 0) -> bool:
-        if self._exit_code is None and self._lifeline.poll(within_s):
-            try:
-                self._exit_code = self._lifeline.recv()
-            except EOFError, ConnectionError:  # the guard ignores gentler signals
-                self._exit_code = -signal.SIGKILL
+        with self._listening:
+            if self._exit_code is None and self._lifeline.poll(within_s):
+                try:
+                    self._exit_code = self._lifeline.recv()
+                except EOFError, ConnectionError:  # the guard ignores gentler signals
+                    self._exit_code = -signal.SIGKILL
         return self._exit_code is not None
 
     def _await_exit(self, seconds: float) -> None:

@@ -137,12 +137,22 @@ def _params_do_not_stick(subject: Subject) -> None:
             )
 
 
+def _await_idle_threads() -> None:
+    """New BLAS threads spin for a while, and setting their limit may start them."""
+    for _ in range(20):
+        cpu = time.process_time()
+        time.sleep(0.05)
+        if time.process_time() - cpu < 0.005:
+            return
+
+
 def _threads(subject: Subject) -> None:
     metric = subject.any_built()[0]
     vectors = read_only(np.random.default_rng(1).standard_normal((6000, 32), np.float32))
     # As in a run, BLAS and OpenMP are limited from outside. What the adapter starts is its own affair.
     with threadpool_limits(1):
         index = subject.built(vectors, metric)
+        _await_idle_threads()
         steps = {
             "build": lambda: subject.built(vectors, metric).close(),
             "search": lambda: index.search(vectors[:300], K),
