@@ -1,9 +1,11 @@
 """Do speed intervals describe a rerun? Each index runs 20 times beside its twin and a copy that is 25% slower.
 
-Sections: small, wide, tall, even; each is one shape of data, and takes about ten minutes.
+Sections: small, wide, tall, even; each is one shape of data, and takes about ten minutes. In proposed-small and so on,
+the index proposes the three copies itself, so that they get glances and brief rounds.
 """
 
 import tempfile
+from functools import partial
 from itertools import pairwise, permutations
 from pathlib import Path
 
@@ -42,14 +44,29 @@ class Subject(Real):
         while perf_counter() < until:
             pass
         return ids
+
+    @staticmethod
+    def propose(rows, dimensions, metric, k):
+        return [{{"copy": {copies}}}]
 """
+COPIES = ["original", "twin", "slower"]
+SHAPES = {
+    "small": "clustered:3000x32",
+    "wide": "clustered:4000x256",
+    "tall": "uniform:20000x8",
+    "even": "uniform:4000x48",
+}
 
 
-def run_once(folder, subject, source, out):
+def run_once(folder, subject, source, out, is_proposed):
     """The original, its twin and the slower copy."""
     origin, build, search = SUBJECTS[subject]
-    (folder / f"{subject}_subject.py").write_text(ADAPTER.format(source=origin, build=build, search=search))
-    index = {"name": f"{subject}_subject.py:Subject", "copy": ["original", "twin", "slower"]}
+    adapter = folder / f"{subject}_subject.py"
+    adapter.write_text(ADAPTER.format(source=origin, build=build, search=search, copies=COPIES))
+    if is_proposed:
+        nearbench.run(source, out, index=f"{adapter}:Subject", holdout=500, threads=THREADS)
+        return
+    index = {"name": f"{adapter}:Subject", "copy": COPIES}
     matrix = folder / "matrix.toml"
     matrix.write_text(tomli_w.dumps({"dataset": [{"source": source, "holdout": 500}], "index": [index]}))
     nearbench.run(matrix, out, threads=THREADS)
@@ -74,25 +91,20 @@ def tally(folders):
     return [*cells, f"{sum(alarms)} of {len(alarms)}", f"{sum(caught)} of {len(caught)}"]
 
 
-def compare(source):
+def compare(source, is_proposed):
     across_runs = ["False alarms of `diff`", "Slower told apart across runs"]
-    header(f"`{source}`", "Throughput held", "p50 held", "Twins tied", "Slower told apart", *across_runs)
+    title = f"`{source}`, {'proposed' if is_proposed else 'listed'}"
+    header(title, "Throughput held", "p50 held", "Twins tied", "Slower told apart", *across_runs)
     with tempfile.TemporaryDirectory() as name, nearbench.progress.silenced():
         folder = Path(name)
         # In turns, so that each index's runs are spread over the whole time.
         for number in range(RUNS):
             for subject in SUBJECTS:
-                run_once(folder, subject, source, folder / f"{subject}-{number}")
+                run_once(folder, subject, source, folder / f"{subject}-{number}", is_proposed)
         for subject in SUBJECTS:
             row(f"`{subject}`", *tally([folder / f"{subject}-{number}" for number in range(RUNS)]))
 
 
 if __name__ == "__main__":
-    chosen(
-        {
-            "small": lambda: compare("clustered:3000x32"),
-            "wide": lambda: compare("clustered:4000x256"),
-            "tall": lambda: compare("uniform:20000x8"),
-            "even": lambda: compare("uniform:4000x48"),
-        }
-    )
+    listed = {name: partial(compare, source, False) for name, source in SHAPES.items()}
+    chosen(listed | {f"proposed-{name}": partial(compare, source, True) for name, source in SHAPES.items()})

@@ -161,7 +161,7 @@ def scale():
                 with suppress(psutil.Error):
                     now = (
                         parent.memory_info().rss,
-                        sum(child.memory_info().rss for child in parent.children()),
+                        max((child.memory_info().rss for child in parent.children(recursive=True)), default=0),
                     )
                     peaks = list(map(max, peaks, now, strict=True))
                 time.sleep(0.02)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from common import ROOT, SENTENCES, chosen, header, row
+from nearbench.running.launchers import sharing_launchers
 from nearbench.running.process import Patience, Worker
 from nearbench.worker.describe import Description
 
@@ -48,7 +49,7 @@ def compare(title, warm_up, *arguments):
     for variables in sides:
         run(variables, warm_up, *arguments[1:])
     (old_s, old_builds_s, old_points), (new_s, new_builds_s, new_points) = (run(each, *arguments) for each in sides)
-    header(title, "Points", "Seconds", "Outside builds", "Lead outside builds")
+    header(title, "Points", "Seconds", "Seconds without builds", "Lead without builds")
     row("The first release", old_points, old_s, old_s - old_builds_s, "")
     row("Now", new_points, new_s, new_s - new_builds_s, f"{(old_s - old_builds_s) / (new_s - new_builds_s):.2f}x")
 
@@ -66,8 +67,10 @@ def worker():
             started.call("describe", ("annoy", [{"trees": 10}], []), Description, Patience(60, ""))
             return time.perf_counter() - began
 
-    header("Starting a worker", "Seconds")
-    row("Until it has imported Annoy, checked a parameter and replied", float(np.median([start() for _ in range(15)])))
+    header("Starting a worker, until it has imported Annoy, checked a parameter and replied", "Seconds")
+    row("The first of a command", float(np.median([start() for _ in range(15)])))
+    with sharing_launchers():
+        row("Each further one", float(np.median([start() for _ in range(15)])))
 
 
 chosen(

@@ -1,6 +1,6 @@
 """`tune`, given an eleventh of a wide grid's time, beside that grid. Install the extra `all` first.
 
-Sections: packages, filtered, patches, pixels, mnist, sentences.
+Sections: packages, filtered, patches, pixels, topics, descriptors.
 """
 
 import json
@@ -14,9 +14,11 @@ import pandas as pd
 import tomli_w
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import nearbench
-from common import ROOT, SENTENCES, THREADS, chosen, header, row, timed
+from common import ROOT, THREADS, chosen, header, row, timed
 from field_grids import CANDIDATES, PROBES, grids
 from nearbench.base.text import parse_bytes
 from nearbench.index.settings import point_name
@@ -24,6 +26,7 @@ from nearbench.index.settings import point_name
 RECALL = 0.95
 ROWS = 14_000
 QUERIES = 1500
+PACKAGES = ROOT / "experiments" / "data" / "packages.parquet"
 # Those that `tune` tries without being told to.
 LIBRARIES = ["faiss", "rabitq", "lorann", "annoy", "hnswlib", "usearch"]
 LIBRARIES += ["voyager", "nmslib", "svs", "deglib", "ngt", "pynndescent"]
@@ -36,8 +39,8 @@ def photograph(name):
     return np.asarray(Image.open(Path(skimage.data.__file__).parent / name).convert("RGB"), np.float32)
 
 
-def saved(name, rows):
-    np.save(FOLDER / f"{name}.npy", np.random.default_rng(0).permutation(rows)[:ROWS])
+def saved(name, rows, count=ROWS):
+    np.save(FOLDER / f"{name}.npy", np.random.default_rng(0).permutation(rows)[:count])
     return {"source": str(FOLDER / f"{name}.npy"), "holdout": QUERIES}
 
 
@@ -53,8 +56,24 @@ def pixels():
     return saved("pixels", np.dstack([image, *np.indices(image.shape[:2], np.float32)]).reshape(-1, 5))
 
 
+def descriptors():
+    """DAISY descriptors, which are much like SIFT's. There are enough for the tuner to take two sizes of sample."""
+    from skimage.feature import daisy
+
+    names = "astronaut.png", "coffee.png", "rocket.jpg", "motorcycle_left.png"
+    found = [daisy(photograph(name).mean(axis=2) / 255, 4, rings=2, histograms=4) for name in names]
+    return saved("descriptors", np.concatenate([grid.reshape(-1, 72) for grid in found]).astype(np.float32), 50_000)
+
+
+def topics():
+    """Latent semantic analysis of the descriptions of Debian's packages."""
+    counts = TfidfVectorizer(min_df=3).fit_transform(pd.read_parquet(PACKAGES).description.drop_duplicates())
+    rows = TruncatedSVD(96, random_state=0).fit_transform(counts[counts.getnnz(axis=1) > 0])
+    return saved("topics", rows.astype(np.float32)) | {"metric": "cosine"}
+
+
 def packages():
-    table = pd.read_parquet(ROOT / "experiments" / "data" / "packages.parquet").sample(ROWS, random_state=0)
+    table = pd.read_parquet(PACKAGES).sample(ROWS, random_state=0)
     table.to_parquet(FOLDER / "packages.parquet")
     return {"source": str(FOLDER / "packages.parquet"), "holdout": QUERIES, "metric": "cosine"}
 
@@ -138,9 +157,7 @@ chosen(
         "filtered": lambda: compare("The same, under a filter", packages(), {"size_kb < 100": [None]}),
         "patches": lambda: compare("14,000 x 48 patches", patches(), {None: [None]}),
         "pixels": lambda: compare("14,000 x 5 pixels", pixels(), {None: [None]}),
-        "mnist": lambda: compare("MNIST", {"source": "mnist"}, {None: [None]}),
-        "sentences": lambda: compare(
-            "Sentence embeddings", {"source": str(SENTENCES), "metric": "cosine"}, {None: [None]}
-        ),
+        "topics": lambda: compare("14,000 x 96 topics", topics(), {None: [None, "3MB"]}),
+        "descriptors": lambda: compare("50,000 x 72 descriptors", descriptors(), {None: [None]}),
     }
 )
