@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +21,10 @@ from nearbench.results.ranking import different, ranked, verdict
 from nearbench.results.result import Timing
 from nearbench.results.spread import with_spread
 from nearbench.running.contenders import FEWEST_ROUNDS
+from nearbench.running.executor import LocalExecutor, group_builds
+from nearbench.running.loading import load_experiment
+from nearbench.running.options import Options
+from nearbench.running.plan import make_plan
 from nearbench.worker.job import Build
 
 
@@ -94,6 +99,17 @@ def test_a_costly_build_waits_for_its_rounds(experiment, clock, monkeypatch):
     path = experiment(fake("Metered", cost=[1.0, 1.2, 9.0]), rounds=12)
     assert nearbench.run(path).n_rounds.tolist() == [FEWEST_ROUNDS, FEWEST_ROUNDS, 0] and len(builds()) == 6
     assert nearbench.tune(path, 0.5).results.n_rounds.tolist()[:2] == [FEWEST_ROUNDS] * 2 and len(builds()) == 12
+
+
+def test_a_waiting_build_is_kept_until_its_turn_in_the_round(experiment, clock, monkeypatch):
+    monkeypatch.setattr("nearbench.running.executor._AFFORDABLE_BUILD_S", 0)
+    monkeypatch.setattr("nearbench.running.executor._SHARE_FOR_WAITING", 99)
+    plan = make_plan(load_experiment(experiment(fake("Metered", cost=[1.0, 1.2])), Options()))
+    every_build = {point.build_key for point in plan.points}
+    with closing(LocalExecutor()) as executor:
+        executor.execute(group_builds(plan.points), None, lambda *_: None, lambda: every_build)
+        executor.execute(group_builds(plan.points), None, lambda *_: None, set)
+    assert len(builds()) == 4  # each also has a throwaway
 
 
 def test_tune_reports_a_tie_by_the_same_rule(experiment, clock):

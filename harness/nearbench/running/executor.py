@@ -102,6 +102,11 @@ class LocalExecutor:
         wanted_again: Callable[[], set[str]],
         machine: str | None = None,
     ) -> None:
+        still_to_come = {points[0].build_key for points in builds}
+
+        def wanted() -> set[str]:
+            return still_to_come | wanted_again()
+
         # On small data, starting workers is most of a proposed matrix's time.
         are_glances = all(points[0].step.pace.is_glance for points in builds)
         affordable = max(1, int(_SHARE_FOR_WAITING * memory_limit() / _STARTED_WORKER_BYTES))
@@ -117,7 +122,8 @@ class LocalExecutor:
                         task.begin(build_name(first))
                     for point, outcome in zip(points, session.measure([point.step for point in points]), strict=True):
                         receive(point, outcome)
-                    self.let_wait(first.build_key, session, wanted_again, always=first.is_proposed)
+                    still_to_come.discard(first.build_key)
+                    self.let_wait(first.build_key, session, wanted, always=first.is_proposed)
                     session.close()
 
     def _session_for(self, point: Point) -> Session:
