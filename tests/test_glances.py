@@ -65,6 +65,17 @@ def test_a_setting_that_only_overshoots_its_builds_best_gets_no_rounds(run):
     assert nearbench.run("out/experiment.toml", "listed").n_rounds.all()
 
 
+def test_points_that_may_win_are_completed_fastest_first_and_only_until_one_holds(run):
+    """The exact scan is slow, so at first every other point may win."""
+    with_scan = (
+        ADAPTER + "\nclass Scan(Mine):\n    exact = True\n    propose = staticmethod(lambda *_: [{{'cost': 50.0}}])"
+    )
+    Path("mine.py").write_text(with_scan.format(proposals=[{"cost": [8.0, 2.0, 4.0, 16.0]}]))
+    np.save("rows.npy", ROWS)
+    results = nearbench.run("rows.npy", index=["mine.py:Scan", "mine.py:Mine"], holdout=400)
+    assert results[results["index"] == "mine.py:Mine"].n_queries.eq(400).tolist() == [False, True, False, False]
+
+
 def test_a_glance_cannot_show_a_recall_of_1(run):
     results = run({"cost": [2.0, 20.0]})
     glanced = results[results.n_queries < 400]

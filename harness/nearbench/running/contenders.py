@@ -37,23 +37,28 @@ def needing_a_round(group: list[Measured], goals: list[Goal], proposed: set[Meas
 
 
 def needing_every_query(
-    group: list[Measured], goals: list[Goal], partial: set[Measured], manifest: Manifest
+    group: list[Measured], goals: list[Goal], partial: set[Measured], manifest: Manifest, only_next: bool
 ) -> set[Measured]:
-    """Of the points whose glance did not reach them all, those that may win or that the answer will name."""
+    """Of the points whose glance did not reach them all, those that may win or that the answer will name.
+
+    `only_next` gives just the cheapest that may win each goal. If its recall holds, the others need not be measured.
+    """
     wanted = _named(group, manifest)
     for goal in _goals_of(group, goals):
         # Most slow settings miss nothing in a glance and beat a scan on single queries. Checking all takes minutes.
         if goal != Goal("latency", 1):
-            wanted += _may_win(group, goal, partial)
+            hopeful = _may_win(group, goal, partial)
+            wanted += hopeful[:1] if only_next else hopeful
     return partial.intersection(wanted)
 
 
 def _may_win(group: list[Measured], goal: Goal, partial: set[Measured]) -> list[Measured]:
-    """Those whose recall may be enough, and that cost no more than the best whose recall is known."""
+    """The partial ones whose recall may be enough, cheapest first, up to the cost of the best whose recall is known."""
     known = [result for result in ranked(group, goal) if result not in partial or result.build.exact]
     likely = [result for result in group if result.answers.recall.value >= (goal.recall or 0)]
     bar = min((goal.cost(result).value for result in known or likely), default=0)
-    hopeful = [result for result in group if result.answers.recall.high >= (goal.recall or 0)]
+    hopeful = [result for result in group if result in partial and result.answers.recall.high >= (goal.recall or 0)]
+    hopeful.sort(key=lambda result: goal.cost(result).value)
     return [result for result in hopeful if goal.cost(result).value <= bar]
 
 

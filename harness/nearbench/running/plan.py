@@ -38,7 +38,7 @@ from nearbench.workloads.workload import Workload
 MOST_POINTS = 10_000
 DEFAULT_K = 10
 # Seconds for a glance's batch, for its repeats, and for the repeats in each round of a point that had one.
-_GLANCE_SEARCH_S = 0.05
+_GLANCE_SEARCH_S = 0.1
 GLANCE_REPEAT_S = 0.01
 _GLANCE_ROUND_S = 0.04
 _WIDE = 128

@@ -99,14 +99,14 @@ class Contest:
             wanted.update(needing_a_round(group, self._goals, proposed))
         return [point for point, result in results.items() if result in wanted and self._can_afford(point, result)]
 
-    def _to_complete(self) -> list[Point]:
+    def _to_complete(self, only_next: bool = False) -> list[Point]:
         if not self._partial:
             return []
         results = self.results()
         partial = {results[point] for point in self._partial}
         wanted = set()
         for group in comparable(results.values()):
-            wanted.update(needing_every_query(group, self._goals, partial, self._journal.manifest))
+            wanted.update(needing_every_query(group, self._goals, partial, self._journal.manifest, only_next))
         return [point for point in results if results[point] in wanted]
 
     def _complete(self, executor: Executor, task: Task) -> None:
@@ -121,7 +121,7 @@ class Contest:
             self._journal.add(point, outcome)
             self.enter(point, outcome, self._truths[point])
 
-        while by_machine := self._by_machine(self._to_complete()):
+        while by_machine := self._by_machine(self._to_complete(only_next=True)):
             task.begin(f"measuring {sum(map(len, by_machine.values()))} contenders in full")
             for machine, points in by_machine.items():
                 originals = {replace(point, step=point.full_step): point for point in points}
