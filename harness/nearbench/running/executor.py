@@ -71,6 +71,7 @@ def _get_ready(sessions: list[Session], first_steps: list[Step], pool: ThreadPoo
     new = {session: step for session, step in zip(sessions, first_steps, strict=True) if not session.build}
     if len(new) > 1:
         list(pool.map(Session.get_ready, new.keys(), new.values()))  # an error here cancels those not yet begun
+        becomes_quiet()  # their libraries' threads spin on for a while
 
 
 class LocalExecutor:
