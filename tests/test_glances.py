@@ -76,6 +76,17 @@ def test_points_that_may_win_are_completed_fastest_first_and_only_until_one_hold
     assert results[results["index"] == "mine.py:Mine"].n_queries.eq(400).tolist() == [False, True, False, False]
 
 
+@pytest.mark.parametrize(("slowdown", "regressions"), [(1.6, [True, False]), (2.5, [True, True])])
+def test_diff_judges_a_glances_time_only_by_a_large_change(run, slowdown, regressions):
+    for folder, factor in (("old", 1), ("new", slowdown)):
+        adapter = ADAPTER.replace("cost * len(queries)", f"{factor} * cost * len(queries)")
+        Path("mine.py").write_text(adapter.format(proposals=[{"cost": [2.0, 20.0]}]))
+        np.save("rows.npy", ROWS)
+        nearbench.run("rows.npy", folder, index="mine.py:Mine", holdout=400)
+    changes = nearbench.diff("old", "new")
+    assert changes[changes.measure == "qps"].verdict.eq("regression").tolist() == regressions
+
+
 def test_a_glance_cannot_show_a_recall_of_1(run):
     results = run({"cost": [2.0, 20.0]})
     glanced = results[results.n_queries < 400]

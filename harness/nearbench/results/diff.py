@@ -22,6 +22,8 @@ from nearbench.workloads.workload import NAN, Answers
 # Being busy slows these, and leaves sizes and recall as they are.
 _TIMES = ("qps", "latency_p50_ms", "build_s")
 _SIZES = ("index_bytes", "peak_bytes")
+# One interruption can fill a glance, and a proposed matrix has so many that some always meet one.
+_FLOOR_FOR_GLANCES = 1.0
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ def _cost_changes(old: Measured, new: Measured, floor: float) -> list[Change]:
         change = _cost_change(measure, before, after, floor)
         if measure not in _SIZES and (old.speed.busy or new.speed.busy):
             change = replace(change, verdict="same", note="timed while the machine was busy, so times are not judged")
+        elif measure not in _SIZES and (old.speed.is_one_glance or new.speed.is_one_glance):
+            if change.verdict != _cost_change(measure, before, after, max(floor, _FLOOR_FOR_GLANCES)).verdict:
+                change = replace(change, verdict="same", note="it had only a glance, so its time must double to count")
         elif (
             measure not in _SIZES
             and old.workload.has_rounds

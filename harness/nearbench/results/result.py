@@ -29,6 +29,7 @@ class Speed:
     # These are no columns.
     latency_curve_ms: list[float] = field(default_factory=list)  # at LATENCY_QUANTILES
     rounds_s: float = 0  # what its rounds have cost
+    is_one_glance: bool = False  # it was never timed in full, or again
     covers_reruns: bool = False  # its intervals take in what differs between processes
 
 

@@ -45,6 +45,7 @@ def _speed(outcome: Outcome) -> Speed:
         cpu_per_wall=clocks.cpu_per_wall,
         busy=clocks.busy,
         n_rounds=len(later),
+        is_one_glance=outcome.is_glance and not outcome.rounds,
         latency_curve_ms=np.quantile(single_ms, LATENCY_QUANTILES).tolist(),
         rounds_s=sum(map(_cost_s, outcome.rounds)),
     )
