@@ -12,6 +12,7 @@ import pytest
 
 import nearbench
 from conftest import is_gone, wait_until
+from nearbench.running.catalog import Edition, describe_one
 from nearbench.running.checks import run_checks
 from nearbench.running.launchers import sharing_launchers
 from nearbench.running.process import Patience, Worker, WorkerError
@@ -84,12 +85,12 @@ def test_a_python_that_cannot_start_says_why(monkeypatch):
         Worker()
 
 
-def test_a_harness_that_cannot_be_imported_shows_in_the_log(tmp_path, monkeypatch):
+def test_a_harness_that_cannot_be_imported_says_why(tmp_path, monkeypatch):
     Path("numpy.py").write_text("raise ImportError('built for another Python')")
     monkeypatch.syspath_prepend(tmp_path)
-    with Worker() as worker, pytest.raises(WorkerError, match="exited with code 1"):
-        worker.call("describe", ("linear", [], []), Description, Patience(60, ""))
-    assert "built for another Python" in worker.log
+    description = describe_one(Edition("linear"), [])
+    # It is in the error if the worker died before its first request.
+    assert "built for another Python" in description.log + description.trouble.error
 
 
 def describes_annoy():
