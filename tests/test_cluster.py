@@ -70,13 +70,15 @@ def test_a_lost_worker_and_a_lost_client_change_nothing(cluster, experiment):
     client = subprocess.Popen(command)
     wait_until(lambda: "2" in searches())
     measuring = {
-        worker: [c for c in psutil.Process(worker.pid).children() if "nearbench" in str(c.cmdline())]
+        worker: [c for c in psutil.Process(worker.pid).children(recursive=True) if "nearbench" in str(c.cmdline())]
         for worker in workers
     }
     (busy,) = [worker for worker in workers if measuring[worker]]
     busy.kill()
     wait_until(lambda: searches().count("2") == 2)
-    assert is_gone(measuring[busy][0].pid)
+    launcher, guard, searching = measuring[busy]
+    assert is_gone(searching.pid)
+    wait_until(lambda: is_gone(launcher.pid) and is_gone(guard.pid))
     client.kill()
     client.wait()
     Path("hold-2").unlink()
