@@ -45,6 +45,4 @@ with tempfile.TemporaryDirectory() as out:
     # Rows at exactly the same distance may be taken in another order.
     assert np.allclose(ours.sort_values("k", kind="stable").cv_score, theirs.cv_results_["mean_test_score"], atol=2e-4)
     row("`nearbench knn iris`, from start to exit", command("knn", "iris", "--out", out), "", "")
-with tempfile.TemporaryDirectory() as out:
-    row("`nearbench knn mnist`, from start to exit", command("knn", "mnist", "--out", out), "", "")
 publish()
